@@ -1,0 +1,103 @@
+"""An algorithm: a small record around a `fit` function."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol, TypeVar
+
+from automl.contract.fold import TASKS, Fold, Task
+from automl.contract.model import Model, ModelState
+
+CONTRACT_VERSION = 1
+Params = Mapping[str, Any]
+Choice = TypeVar("Choice", bound=None | bool | int | float | str)
+
+
+class Trial(Protocol):
+    """What a search space draws from. The methods are Optuna's."""
+
+    @property
+    def train(self) -> Fold:
+        """Training rows, for a range that depends on the data."""
+
+    def suggest_float(
+        self, name: str, low: float, high: float, *, step: float | None = None, log: bool = False
+    ) -> float: ...
+
+    def suggest_int(
+        self, name: str, low: int, high: int, *, step: int = 1, log: bool = False
+    ) -> int: ...
+
+    def suggest_categorical(self, name: str, choices: Sequence[Choice]) -> Choice: ...
+
+
+@dataclass(frozen=True)
+class FitContext:
+    """How a fit may run. Its result must not depend on `threads`.
+
+    `deadline` is on the clock of `time.monotonic`: return the best model so far by then.
+    """
+
+    seed: int = 0
+    threads: int = 1
+    deadline: float = math.inf
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    """A learner with its defaults and its search space.
+
+    `fit(train, valid, params, context)` gets `defaults` overlaid with a trial's or a user's
+    choices. `valid` is for early stopping, and is None outside a search.
+    """
+
+    name: str
+    fit: Callable[[Fold, Fold | None, Params, FitContext], Model]
+    tasks: Collection[Task] = TASKS
+    defaults: Params = field(default_factory=dict)
+    space: Callable[[Trial], Params] | None = None
+    description: str = ""
+    #: Rebuilds a model from `Model.state`.
+    restore: Callable[[ModelState], Model] | None = None
+    #: Runs once a process and task, untimed: the place to import and compile.
+    warm_up: Callable[[Task], None] | None = None
+    #: Parameters that `fit` accepts although `defaults` does not list them.
+    other_params: Collection[str] = ()
+    #: Added for the one fit that reports draw, to switch on costly `Model.details`.
+    report_params: Params = field(default_factory=dict)
+    contract_version: int = CONTRACT_VERSION
+
+    @classmethod
+    def from_sklearn(
+        cls,
+        name: str,
+        *,
+        classifier: Any = None,
+        regressor: Any = None,
+        space: Callable[[Trial], Params] | None = None,
+        raw: bool = False,
+        description: str = "",
+    ) -> Algorithm:
+        """Wrap scikit-learn estimators.
+
+        They get imputed, scaled and encoded numbers or, with `raw`, a DataFrame that keeps its
+        categories and missing values.
+        """
+        from automl.contract.sklearn_adapter import SklearnAdapter
+
+        adapter = SklearnAdapter(classifier, regressor, raw)
+        return cls(
+            name,
+            adapter.fit,
+            adapter.tasks,
+            space=space,
+            description=description,
+            other_params=adapter.parameter_names,
+        )

@@ -1,0 +1,29 @@
+"""Errors that are the user's to mend, and so are shown without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+_MOST_NAMES_LISTED = 15
+
+
+class InputError(ValueError):
+    """A file, name or option that cannot be used. The message says what to change."""
+
+
+class BadSettingError(InputError):
+    """Parameters that cannot work on this data. In a search this only loses the trial."""
+
+
+def unknown_name(kind: str, name: object, valid: Iterable[object]) -> InputError:
+    """The error for a name that is not among `valid`, with the nearest names that are."""
+    by_folded = {str(option).casefold(): repr(str(option)) for option in valid}
+    message = f"There is no {kind} {str(name)!r}."
+    if nearest := get_close_matches(str(name).casefold(), by_folded):
+        return InputError(
+            f"{message} Did you mean {' or '.join(map(by_folded.__getitem__, nearest))}?"
+        )
+    if not by_folded:
+        return InputError(message)
+    listed = ", ".join(list(by_folded.values())[:_MOST_NAMES_LISTED])
+    unlisted = len(by_folded) - _MOST_NAMES_LISTED
+    return InputError(f"{message} Choose from {listed}{f' and {unlisted} more' * (unlisted > 0)}.")

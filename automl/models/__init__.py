@@ -1,0 +1,1 @@
+"""Fitted models: saving, loading and predicting."""

@@ -1,0 +1,1 @@
+"""Scheduling trials on threads, processes or a cluster."""

@@ -1,0 +1,1 @@
+"""Splits, metrics, and one trial of one study."""

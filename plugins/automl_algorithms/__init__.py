@@ -1,0 +1,1 @@
+"""The built-in algorithms. They join through the public hooks, like any plugin."""
