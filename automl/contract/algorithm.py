@@ -13,7 +13,7 @@ from automl.contract.model import Model, ModelState
 
 CONTRACT_VERSION = 1
 Params = Mapping[str, Any]
-Choice = TypeVar("Choice", bound=None | bool | int | float | str)
+Choice = TypeVar("Choice", bound=bool | int | float | str | None)
 
 
 class Trial(Protocol):
