@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from importlib import import_module, metadata
@@ -195,6 +195,10 @@ def _check_item(item: object, item_type: type) -> None:
             f"{item.name!r} needs contract version {item.contract_version}, "
             f"and this automl supports {CONTRACT_VERSION}"
         )
+
+
+def read_plugin_files(paths: Iterable[str | Path]) -> tuple[PluginFile, ...]:
+    return tuple(map(PluginFile.read, paths))
 
 
 @cache

@@ -47,6 +47,27 @@ class MatrixCells(Cells):
 
 
 @dataclass(frozen=True, eq=False)
+class SelectedCells(Cells):
+    """Some rows of a shared matrix, gathered on demand, so that folds cost no memory."""
+
+    matrix: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def n_rows(self) -> int:
+        return len(self.rows)
+
+    def dense(self) -> np.ndarray:
+        return self.matrix.take(self.rows, axis=0)
+
+    def take(self, rows: np.ndarray | slice) -> Cells:
+        return MatrixCells(self.matrix.take(self.rows[rows], axis=0))
+
+    def column(self, index: int) -> np.ndarray:
+        return self.matrix[self.rows, index]
+
+
+@dataclass(frozen=True, eq=False)
 class ColumnCells(Cells):
     """One array a column, of any numeric dtype, so that a DataFrame is not copied."""
 

@@ -1,0 +1,114 @@
+"""Flags that several commands share. Each is declared once, here."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+
+from automl.errors import InputError
+
+Command = Callable[..., Any]
+
+
+def _flag(kind: Any, names: str, metavar: str | None, text: str) -> Any:
+    return Annotated[kind | None, Option(*names.split(), metavar=metavar, help=text)]
+
+
+ROLE_FLAGS = {
+    "target": _flag(str, "--target", "COL", "The column to predict."),
+    "task": _flag(str, "--task", "TASK", "regression, binary or multiclass. Default: inferred."),
+    "positive": _flag(str, "--positive", "CLASS", "The positive class of a binary target."),
+    "group": _flag(str, "--group", "COL", "Keep each group's rows on one side of every split."),
+    "time": _flag(str, "--time", "COL", "Train on earlier rows and test on later ones."),
+    "weight": _flag(str, "--weight", "COL", "The column of sample weights."),
+    "drop": _flag(list[str], "--drop", "COL", "Leave a column out. Repeatable."),
+    "types": _flag(
+        list[str], "--type", "COL=TYPE", "numeric, categorical, datetime or ignored. Repeatable."
+    ),
+}
+FILE_FLAGS = {
+    "delimiter": _flag(str, "--delimiter", "CHAR", "The separator. Default: detected."),
+    "encoding": _flag(str, "--encoding", "NAME", "The text encoding. Default: detected."),
+    "header": _flag(bool, "--header/--no-header", None, "Whether a row names the columns."),
+    "skip_rows": _flag(int, "--skip-rows", "N", "Lines to skip above the table."),
+    "sheet": _flag(str, "--sheet", "NAME", "The sheet of a workbook."),
+    "decimal": _flag(str, "--decimal", "CHAR", "The decimal mark. Default: detected."),
+    "day_first": _flag(bool, "--day-first/--month-first", None, "How to read 01/02/2024."),
+    "missing": _flag(list[str], "--missing", "TEXT", "Also means 'no value'. Repeatable."),
+}
+PLUGIN_FLAGS = {
+    "plugins": _flag(list[str], "--plugin", "FILE.py", "Load a plugin file. Repeatable."),
+}
+SEARCH_FLAGS = {
+    "out": _flag(str, "--out", "DIR", "The run's folder. Default: runs/NAME."),
+    "algorithms": _flag(str, "--algorithms", "A,B", "Default: every installed one."),
+    "trials": _flag(int, "--trials", "N", "Trials per algorithm and outer split."),
+    "time_budget": _flag(float, "--time-budget", "SECONDS", "Time for the whole command."),
+    "folds": _flag(int, "--folds", "K", "Inner folds, which tune. Default: 5."),
+    "metric": _flag(str, "--metric", "NAME", "Default: rmse, roc_auc or log_loss, by task."),
+    "seed": _flag(int, "--seed", "N", "Default: 0."),
+    "jobs": _flag(int, "--jobs", "N", "Cores to use. Default: all."),
+    "fit_timeout": _flag(float, "--fit-timeout", "SECONDS", "Stop a fit that takes longer."),
+    "memory_limit": _flag(str, "--memory-limit", "SIZE", "Per worker, such as 4GB."),
+    "scheduler": _flag(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    "retry_failed": _flag(bool, "--retry-failed", None, "Run failed trials again."),
+    **PLUGIN_FLAGS,
+}
+OUTER_FLAGS = {
+    "outer_folds": _flag(
+        int, "--outer-folds", "K", "Outer folds, which score. Default: 5, or 3 in a suite."
+    ),
+    "repeats": _flag(
+        int, "--repeats", "R", "Repeats of the outer folds. Default: 3 for one small table, else 1."
+    ),
+}
+
+
+def with_flags(
+    parameter: str, flags: Mapping[str, Any], build: Callable[[dict[str, Any]], Any] = dict
+) -> Callable[[Command], Command]:
+    """Add `flags` to a command, whose `parameter` gets `build` of those that were given."""
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def gather(**values: Any) -> Any:
+            given = {name: value for name in flags if (value := values.pop(name)) is not None}
+            return command(**values, **{parameter: build(given)})
+
+        kept = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=kind)
+            for name, kind in flags.items()
+        ]
+        vars(gather)["__signature__"] = inspect.Signature([*kept, *added])
+        gather.__annotations__ = {p.name: p.annotation for p in [*kept, *added]}
+        return gather
+
+    return decorate
+
+
+def parse_table_flags(given: dict[str, Any]) -> dict[str, Any]:
+    """The given flags as the fields of `TableOptions`."""
+    fields = {name: tuple(v) if isinstance(v, list) else v for name, v in given.items()}
+    if "types" in fields:
+        if malformed := [pair for pair in fields["types"] if "=" not in pair]:
+            raise InputError(
+                f"--type takes COL=TYPE, such as zip=categorical, not {malformed[0]!r}."
+            )
+        fields["types"] = dict(pair.rsplit("=", 1) for pair in fields["types"])
+    return fields
+
+
+def with_table_options(
+    names: Collection[str] = (*ROLE_FLAGS, *FILE_FLAGS),
+) -> Callable[[Command], Command]:
+    """Add these reading flags to a command, whose `options` gets them as `TableOptions`."""
+
+    def build(given: dict[str, Any]) -> Any:
+        from automl.tables.problem import TableOptions
+
+        return TableOptions(**parse_table_flags(given))
+
+    return with_flags("options", {name: (ROLE_FLAGS | FILE_FLAGS)[name] for name in names}, build)

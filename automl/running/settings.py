@@ -1,0 +1,83 @@
+"""How a run searches, as the user asked for it."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+from automl.errors import InputError
+
+_LEAST = {"trials": 1, "folds": 2, "outer_folds": 2, "repeats": 1, "seed": 0, "jobs": -math.inf}
+_MOST = {"trials": 100_000, "folds": 100, "outer_folds": 100, "repeats": 100, "seed": 2**32 - 1}
+_SIZE = re.compile(r"(\d+(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
+_LEAST_MEMORY = 100_000_000
+
+
+@dataclass(frozen=True)
+class Settings:
+    """None means that the value is chosen from the data or the machine."""
+
+    algorithms: Sequence[str] | None = None
+    trials: int | None = None
+    time_budget: float | None = None
+    folds: int = 5
+    outer_folds: int | None = None
+    repeats: int | None = None
+    metric: str | None = None
+    seed: int = 0
+    jobs: int | None = None
+    fit_timeout: float | None = None
+    #: Bytes, or text such as "4GB".
+    memory_limit: int | str | None = None
+    #: A Dask scheduler's address, or a `distributed.Client`.
+    scheduler: Any = None
+    plugins: Sequence[str | Path] = ()
+    retry_failed: bool = False
+    #: By algorithm and parameter: a fixed value, {low, high, log, step} or {choices}.
+    spaces: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    #: Algorithms whose entry in `spaces` is their whole space.
+    replace_spaces: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        if isinstance(self.algorithms, str):
+            names = [name.strip() for name in self.algorithms.split(",")]
+            object.__setattr__(self, "algorithms", [name for name in names if name])
+        if isinstance(self.plugins, str | Path):
+            object.__setattr__(self, "plugins", [self.plugins])
+        if self.algorithms is not None and not self.algorithms:
+            raise InputError("algorithms is empty. Name at least one, or leave it out for all.")
+        for name in _LEAST:
+            if (value := getattr(self, name)) is not None:
+                object.__setattr__(self, name, _whole_number(name, value))
+        for name in ("time_budget", "fit_timeout"):
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
+                raise InputError(f"{name} must be a positive number of seconds, not {value!r}.")
+        self.memory_bytes()
+
+    def memory_bytes(self) -> int | None:
+        if self.memory_limit is None:
+            return None
+        if match := _SIZE.fullmatch(str(self.memory_limit).strip()):
+            number, prefix, binary = match.groups()
+            power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+            if (size := int(float(number) * (1024 if binary else 1000) ** power)) >= _LEAST_MEMORY:
+                return size
+        raise InputError(
+            f"memory_limit must be a size of 100MB or more, such as 4GB, not {self.memory_limit!r}."
+        )
+
+
+def _whole_number(name: str, value: object) -> int:
+    if not isinstance(value, Integral) or isinstance(value, bool):
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < _LEAST[name]:
+        raise InputError(f"{name} must be at least {_LEAST[name]}, not {value}.")
+    if int(value) > _MOST.get(name, math.inf):
+        raise InputError(f"{name} can be at most {_MOST[name]:,}, not {value}.")
+    return int(value)
