@@ -1,0 +1,24 @@
+"""The files that describe a run. Every command loads this module, so it imports little."""
+
+from __future__ import annotations
+
+import automl
+
+
+@automl.hookimpl
+def automl_report_writers() -> list[automl.ReportWriter]:
+    return [
+        automl.ReportWriter("leaderboard.csv", lambda results: results.csv(results.leaderboard)),
+        automl.ReportWriter("ranking.csv", _ranking_csv),
+        automl.ReportWriter("report.md", _markdown),
+    ]
+
+
+def _ranking_csv(results: automl.Results) -> str | None:
+    return None if results.ranking is None else results.csv(results.ranking)
+
+
+def _markdown(results: automl.Results) -> str:
+    from automl_reports.markdown import render_markdown
+
+    return render_markdown(results)

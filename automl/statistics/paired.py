@@ -1,0 +1,66 @@
+"""The corrected t-test of Nadeau and Bengio (2003), for splits that share training rows."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import stdtr, stdtrit
+
+
+class Spread(NamedTuple):
+    """A variance from one split to the next, and how well it is known."""
+
+    variance: float
+    degrees_of_freedom: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A mean with Student's t for its uncertainty. That is NaN if no spread was seen."""
+
+    mean: float
+    standard_error: float
+    degrees_of_freedom: float
+
+    def interval(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Bounds that miss the truth with probability `alpha`, half of it on each side."""
+        reach = -float(stdtrit(self.degrees_of_freedom, alpha / 2)) * self.standard_error
+        return self.mean - reach, self.mean + reach
+
+    def p_value(self, threshold: float = 0.0) -> float:
+        """One-sided: small when the true mean is surely above `threshold`."""
+        if self.standard_error == 0:
+            return float(self.mean <= threshold)
+        return float(stdtr(self.degrees_of_freedom, (threshold - self.mean) / self.standard_error))
+
+
+def corrected_estimate(
+    values: np.ndarray, test_to_train: float, expected: Spread | None = None
+) -> Estimate:
+    """The mean of one score, or one paired difference, per split.
+
+    `test_to_train` is a split's test rows over its training rows. It stands for the correlation
+    between splits, so no number of repeats takes the standard error to zero.
+    `expected` is the spread that other evidence predicts, such as the inner folds.
+    """
+    count = len(values)
+    spread = Spread(float(np.var(values, ddof=1)), count - 1) if count > 1 else None
+    if expected is not None:
+        spread = expected if spread is None else _at_least(spread, expected)
+    variance, degrees_of_freedom = spread or (math.nan, math.nan)
+    standard_error = math.sqrt(variance * (1 / count + test_to_train))
+    return Estimate(float(np.mean(values)), standard_error, degrees_of_freedom)
+
+
+def _at_least(seen: Spread, expected: Spread) -> Spread:
+    """The larger variance. Only the excess over `expected` rests on the few values seen."""
+    if seen.variance <= expected.variance:
+        return expected
+    explained = expected.variance / seen.variance
+    # Satterthwaite's degrees of freedom for a sum of two variances.
+    doubt = explained**2 / expected.degrees_of_freedom
+    doubt += (1 - explained) ** 2 / seen.degrees_of_freedom
+    return Spread(seen.variance, 1 / doubt)
