@@ -8,8 +8,6 @@ from typing import NamedTuple
 from automl.statistics.comparison import Comparison, Standing
 from automl.statistics.ranking import Ranking
 
-_METRIC_LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
-
 
 class Cell(NamedTuple):
     """`value` is the number to sort by, and None in a column of words."""
@@ -19,10 +17,6 @@ class Cell(NamedTuple):
 
 
 Row = dict[str, Cell]
-
-
-def metric_label(metric: str) -> str:
-    return _METRIC_LABELS.get(metric, metric.replace("_", " "))
 
 
 def score_text(comparison: Comparison, value: float) -> str:
@@ -65,7 +59,7 @@ def _leaderboard_row(comparison: Comparison, row: Standing) -> Row:
         "95% interval": interval(row.ci_low, row.ci_high),
         "Verdict": Cell(f"failed: {outcome}" if row.entry.failure else outcome),
         "Behind best": Cell("", 0.0) if row is comparison.best else number(row.gap),
-        "Could be behind by": interval(row.gap_low, row.gap_high),
+        "Gap interval": interval(row.gap_low, row.gap_high),
         "Default": number(row.default_score),
         "Tuning gain": number(error(row.default_score) - error(row.score)),
         "Inner score": number(row.inner_score),
@@ -120,7 +114,7 @@ def overview_rows(comparisons: list[Comparison]) -> list[Row]:
             {
                 "Table": Cell(dataset.name),
                 "Rows": Cell(f"{dataset.n_rows:,}", dataset.n_rows),
-                "Metric": Cell(metric_label(dataset.metric)),
+                "Metric": Cell(comparison.metric_label),
                 "Best": Cell(best.algorithm if best else "none"),
                 "Score": Cell(score_text(comparison, score), score),
                 "Tied": Cell(str(tied), tied),

@@ -9,7 +9,7 @@ from typing import Literal
 
 import numpy as np
 
-from automl.records.types import DatasetRecord, Status, TrialRecord
+from automl.records.types import ALL_ROWS, DatasetRecord, Status, TrialRecord, best_trial
 from automl.statistics.entries import Entry, score_of, shared_splits
 from automl.statistics.paired import Estimate, Spread, corrected_estimate
 
@@ -20,6 +20,7 @@ RELATIVE_MARGIN = 0.02
 UNIT_SCALE_MARGIN = 0.001
 #: Smaller savings are within the noise of timing.
 WORTHWHILE_SPEEDUP = 2.0
+_METRIC_LABELS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²", "roc_auc": "ROC AUC", "f1": "F1"}
 
 Verdict = Literal["best", "equal", "too little data", "worse", ""]
 
@@ -74,6 +75,10 @@ class Comparison:
     margin: float = math.nan
 
     @property
+    def metric_label(self) -> str:
+        return _METRIC_LABELS.get(self.dataset.metric, self.dataset.metric.replace("_", " "))
+
+    @property
     def has_outer_scores(self) -> bool:
         return bool(self.dataset.split_sizes)
 
@@ -96,6 +101,23 @@ class Comparison:
 
     def with_verdict(self, verdict: Verdict) -> list[Standing]:
         return [standing for standing in self.standings if standing.verdict == verdict]
+
+    def setting(self, row: Standing) -> TrialRecord:
+        """The trial chosen on all rows or, without that study, on the first split."""
+        saved = best_trial(row.entry.studies.get(ALL_ROWS, ()), self.dataset)
+        return saved or row.entry.chosen[self.splits[0]]
+
+    def progress(self, row: Standing) -> np.ndarray:
+        """(2, trials) seconds spent and the score of the best setting so far, mean of splits."""
+        studies = [row.entry.studies[split] for split in self.splits]
+        curves = np.empty((len(studies), 2, max(map(len, studies))))
+        for (seconds, scores), study in zip(curves, studies, strict=True):
+            best, spent = None, 0.0
+            for place, trial in enumerate(study):
+                best = best_trial([best, trial] if best else [trial], self.dataset)
+                spent += trial.elapsed_seconds
+                seconds[place:], scores[place:] = spent, score_of(best) if best else math.nan
+        return curves.mean(axis=0)
 
 
 def compare(dataset: DatasetRecord, entries: Sequence[Entry]) -> Comparison:

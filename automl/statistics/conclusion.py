@@ -6,8 +6,7 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
-from automl.records.types import DatasetRecord
-from automl.statistics.cells import metric_label, score_text
+from automl.statistics.cells import score_text
 from automl.statistics.comparison import ALPHA, Comparison, Standing
 from automl.statistics.ranking import Ranking
 
@@ -16,7 +15,8 @@ _MOST_NAMES = 4
 _LONGEST_MESSAGE = 300
 
 
-def description(dataset: DatasetRecord) -> str:
+def description(comparison: Comparison) -> str:
+    dataset = comparison.dataset
     task = f"{len(dataset.classes)} classes" if dataset.classes else "regression"
     if dataset.task == "binary" and dataset.classes:
         task = f"positive class {dataset.classes[1]}"
@@ -28,7 +28,7 @@ def description(dataset: DatasetRecord) -> str:
         folds += f", repeated {repeats} times" * (repeats > 1)
     return (
         f"Predicting {dataset.target} ({task}) from {_count(dataset.n_features, 'feature')} and "
-        f"{dataset.n_rows:,} rows. Scored by {metric_label(dataset.metric)} "
+        f"{dataset.n_rows:,} rows. Scored by {comparison.metric_label} "
         f"({'higher' if dataset.higher_is_better else 'lower'} is better) on {folds}."
     )
 
@@ -55,7 +55,7 @@ def table_conclusion(comparison: Comparison) -> list[str]:
 def _score(comparison: Comparison, row: Standing) -> str:
     score, low, high = (score_text(comparison, x) for x in (row.score, row.ci_low, row.ci_high))
     interval = f" (95% interval {low} to {high})" if low else ""
-    return f"{metric_label(comparison.dataset.metric)} {score}{interval}"
+    return f"{comparison.metric_label} {score}{interval}"
 
 
 def _headline(comparison: Comparison, best: Standing) -> str:

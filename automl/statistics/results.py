@@ -82,7 +82,7 @@ class Results:
 
     def description(self, dataset: str | None = None) -> str:
         """One line on a table: its size, its metric and its splits."""
-        return conclusion.description(self.comparison(dataset).dataset)
+        return conclusion.description(self.comparison(dataset))
 
     def leaderboard_rows(self, dataset: str | None, *headings: str) -> list[cells.Row]:
         """One table's leaderboard as text by heading, with numbers to sort by."""

@@ -11,6 +11,7 @@ def automl_report_writers() -> list[automl.ReportWriter]:
         automl.ReportWriter("leaderboard.csv", lambda results: results.csv(results.leaderboard)),
         automl.ReportWriter("ranking.csv", _ranking_csv),
         automl.ReportWriter("report.md", _markdown),
+        automl.ReportWriter("report.html", _html),
     ]
 
 
@@ -22,3 +23,9 @@ def _markdown(results: automl.Results) -> str:
     from automl_reports.markdown import render_markdown
 
     return render_markdown(results)
+
+
+def _html(results: automl.Results) -> str:
+    from automl_reports.html import render_html
+
+    return render_html(results)

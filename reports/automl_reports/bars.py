@@ -1,0 +1,56 @@
+"""The intervals and ranks that the page draws along one shared scale, in percent of it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+import automl
+from automl_reports.axes import Axis
+from automl_reports.search_charts import contenders
+
+_MOST_IMPORTANCES = 15
+
+
+class Bar(NamedTuple):
+    low: float
+    middle: float
+    high: float
+    #: Whether it lies off the scale, so that only its direction can be shown.
+    beyond: bool
+
+
+def _bars(intervals: np.ndarray, shown: np.ndarray) -> list[Bar | None]:
+    """`intervals` has a row of (low, middle, high) for each bar; `shown` sets the scale."""
+    axis = Axis.around("", shown)
+    intervals = np.where(np.isnan(intervals), intervals[:, 1:2], intervals)
+    return [
+        None
+        if np.isnan(row[1])
+        else Bar(*(100 * axis.share(row)).round(1), not axis.low <= row[1] <= axis.high)
+        for row in intervals
+    ]
+
+
+def score_bars(comparison: automl.Comparison) -> list[Bar | None]:
+    def intervals(rows: Sequence[automl.Standing]) -> np.ndarray:
+        return np.reshape([(row.ci_low, row.score, row.ci_high) for row in rows], (-1, 3))
+
+    return _bars(intervals(comparison.standings), intervals(contenders(comparison)))
+
+
+def elo_bars(ranking: automl.Ranking) -> list[Bar | None]:
+    intervals = ranking.frame[["elo_low", "elo", "elo_high"]].to_numpy(float)
+    return _bars(intervals, intervals)
+
+
+def importance_bars(
+    importances: Mapping[str, Sequence[float]],
+) -> list[tuple[str, float, Bar | None]]:
+    """The columns that matter most, each with its mean and a bar of one deviation either way."""
+    names = sorted(importances, key=lambda name: -importances[name][0])[:_MOST_IMPORTANCES]
+    means, deviations = np.reshape([importances[name] for name in names], (-1, 2)).T
+    intervals = np.column_stack([means - deviations, means, means + deviations])
+    return list(zip(names, means, _bars(intervals, np.append(intervals, 0)), strict=True))
