@@ -1,0 +1,187 @@
+"""Dates and times in their usual spellings, and the features that they become."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.tables.values import (
+    BLANKS_AMONG_NUMBERS,
+    CellError,
+    is_among,
+    matches,
+    quoted,
+    spellings,
+)
+
+_DAY = 86_400
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, len(name))
+}
+_CLOCK = (
+    r"(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:\.\d+)?))? ?(?P<half>[ap]m)?"
+    r" ?(?:z|utc|gmt)?(?:(?P<zone_sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?"
+)
+_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+_NAMED_MONTH = rf"(?P<name>{'|'.join(_MONTHS)})\.?"
+_NUMBERED_DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
+_YEAR = r"(?P<year>\d{4}|\d\d)"
+#: In `first` and `other`, either may be the day.
+_CALENDARS = (
+    r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
+    rf"(?P<first>\d\d?)[-/](?P<other>\d\d?)[-/]{_YEAR}",
+    r"(?P<first>\d\d?)\. ?(?P<other>\d\d?)\. ?(?P<year>\d{4})",
+    r"(?P<first>\d\d)\.(?P<other>\d\d)\.(?P<year>\d\d)",
+    rf"{_NUMBERED_DAY}[- /]?{_NAMED_MONTH},?[- /]?{_YEAR}",
+    rf"{_NAMED_MONTH}[- ]{_NUMBERED_DAY},?[- ]{_YEAR}",
+    r"(?P<year>(?:19|20)\d\d)[-/](?P<month>\d\d)",
+    r"(?P<month>\d\d?)/(?P<year>(?:19|20)\d\d)",
+    rf"{_NAMED_MONTH},?[- ](?P<year>\d{{4}})",
+    r"(?P<year>\d{4})(?P<month>\d\d)(?P<day>\d\d)",
+)
+_PATTERNS = (
+    *(rf"^{_WEEKDAY}{calendar}(?:(?:t|,? +){_CLOCK})?$" for calendar in _CALENDARS),
+    f"^{_CLOCK}$",
+)
+_ABSENT_PARTS = {"year": 1970, "month": 1, "day": 1} | dict.fromkeys(
+    ["first", "other", "hour", "minute", "second", "half", "zone_sign", "zone_hour", "zone_minute"],
+    0,
+)
+_WORDS = {"name": _MONTHS, "half": {"am": 1, "pm": 2}, "zone_sign": {"+": 1, "-": -1}}
+
+
+def _calendar(seconds: np.ndarray, unit: str) -> np.ndarray:
+    days = (np.nan_to_num(seconds) // _DAY).astype(np.int64).astype("datetime64[D]")
+    return days.astype(f"datetime64[{unit}]")
+
+
+#: Each takes seconds since 1970.
+FEATURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "days": lambda seconds: seconds / _DAY,
+    "month": lambda seconds: _calendar(seconds, "M").astype(np.int64) % 12 + 1,
+    "day": lambda seconds: (_calendar(seconds, "D") - _calendar(seconds, "M")).astype(np.int64) + 1,
+    "weekday": lambda seconds: (_calendar(seconds, "D").astype(np.int64) + 3) % 7,
+    "hour": lambda seconds: seconds % _DAY / 3600,
+}
+
+
+def useful_features(seconds: np.ndarray) -> tuple[str, ...]:
+    known = seconds[~np.isnan(seconds)]
+    if ((known >= 0) & (known < _DAY)).all():  # times of day with no date
+        return ("hour",)
+    return tuple(name for name in FEATURES if name != "hour" or (known % _DAY).any())
+
+
+def to_seconds(dates: np.ndarray) -> np.ndarray:
+    return (dates.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+
+
+def iso_seconds(text: pa.ChunkedArray) -> np.ndarray | None:
+    """The quick way, for a column of ISO 8601 dates."""
+    text = pc.if_else(pc.equal(text, ""), None, text)
+    for zone in (None, "UTC"):
+        try:
+            text[:64].cast(pa.timestamp("us", zone))  # a long cast is slow to fail
+            return to_seconds(text.cast(pa.timestamp("us", zone)).to_numpy())
+        except pa.ArrowInvalid:
+            continue
+    return None
+
+
+def parse_dates(name: str, text: pa.ChunkedArray, day_first: bool | None) -> np.ndarray:
+    """Seconds since 1970, in UTC if a zone is given, with NaN for blanks and words."""
+    seconds = iso_seconds(text)
+    return DateReadings(text).seconds(name, day_first) if seconds is None else seconds
+
+
+class DateReadings:
+    """Each distinct cell of a column, read with the day first and with the month first."""
+
+    def __init__(self, text: pa.ChunkedArray) -> None:
+        self.cells, self.rows = spellings(text)
+        self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
+        self.has_digit = matches(self.cells, r"\d")
+        self.by_order = {order: np.full(len(self.cells), np.nan) for order in (True, False)}
+        lower, unread = pc.utf8_lower(self.cells), np.flatnonzero(self.has_digit)
+        for pattern in _PATTERNS:
+            if len(unread):
+                unread = self._read(pc.extract_regex(lower.take(unread), pattern), unread)
+        day_first, month_first = self.by_order.values()
+        self.either = np.where(np.isnan(day_first), month_first, day_first)
+        self.is_date = ~np.isnan(self.either)
+        self.ambiguous = ~np.isnan(day_first) & ~np.isnan(month_first) & (day_first != month_first)
+
+    def _read(self, found: pa.StructArray, positions: np.ndarray) -> np.ndarray:
+        """Store what one pattern found, and return the positions that it left."""
+        matched = np.asarray(found.is_valid())
+        if matched.any():
+            parts = _numbered_parts(found.filter(matched))
+            for day_first, seconds in self.by_order.items():
+                seconds[positions[matched]] = _seconds(parts, day_first)
+        return positions[~matched]
+
+    def proven_orders(self) -> set[bool]:
+        """The values of `day_first` without which some cell would be no date."""
+        proven = {
+            order
+            for order in self.by_order
+            if (self.is_date & np.isnan(self.by_order[not order])).any()
+        }
+        # No country that writes dates with dots puts the month first.
+        dotted = self.ambiguous & matches(self.cells, r"^\d+\.")
+        return proven or ({True} if dotted.any() else set())
+
+    def order(self, day_first: bool | None) -> bool | None:
+        """The column's own order. `day_first` is what holds where its cells prove nothing."""
+        proven = self.proven_orders()
+        return day_first if not proven else proven.pop() if len(proven) == 1 else None
+
+    def seconds(self, name: str, day_first: bool | None) -> np.ndarray:
+        seconds = self.either if day_first is None else self.by_order[day_first]
+        order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
+        faulty = self.has_digit & np.isnan(seconds)
+        problem = f"is not a date{order}. Correct it, name it with --missing, or set --type."
+        if not faulty.any() and day_first is None:
+            faulty = self.ambiguous
+            problem = "may have the day or the month first. Use --day-first or --month-first."
+        if faulty.any():
+            row = int(faulty[self.rows].argmax())
+            raise CellError(name, row, f"{quoted(self.cells[self.rows[row]])} {problem}")
+        return seconds[self.rows]
+
+
+def _numbered_parts(found: pa.StructArray) -> dict[str, np.ndarray]:
+    parts = {name: np.full(len(found), float(value)) for name, value in _ABSENT_PARTS.items()}
+    for field, text in zip(found.type, found.flatten(), strict=True):
+        if words := _WORDS.get(field.name):
+            positions = pc.index_in(text, pa.array(list(words))).fill_null(-1).to_numpy()
+            numbers = np.array([*words.values(), 0.0])[positions]
+        else:
+            numbers = pc.utf8_lpad(text, 1, "0").cast(pa.float64()).to_numpy()
+        parts["month" if field.name == "name" else field.name] = numbers
+    if found.type.get_field_index("first") >= 0:
+        del parts["day"], parts["month"]
+    return parts
+
+
+def _seconds(parts: dict[str, np.ndarray], day_first: bool) -> np.ndarray:
+    day = parts.get("day", parts["first" if day_first else "other"])
+    month = parts.get("month", parts["other" if day_first else "first"])
+    year, hour, half = parts["year"], parts["hour"], parts["half"]
+    year = year + np.select([year < 69, year < 100], [2000, 1900], 0)  # as POSIX reads two digits
+    months = ((year - 1970) * 12 + month - 1).astype(np.int64).astype("datetime64[M]")
+    start, end = (edge.astype("datetime64[D]").astype(np.int64) for edge in (months, months + 1))
+    valid = (month >= 1) & (month <= 12) & (day >= 1) & (day <= end - start)
+    valid &= (hour <= np.where(half > 0, 12, 24)) & (parts["minute"] < 60) & (parts["second"] < 61)
+    hour = np.where(half > 0, hour % 12 + 12 * (half - 1), hour)
+    zone = parts["zone_sign"] * (parts["zone_hour"] * 60 + parts["zone_minute"])
+    clock = (hour * 60 + parts["minute"] - zone) * 60 + parts["second"]
+    return np.where(valid, (start + day - 1) * _DAY + clock, np.nan)

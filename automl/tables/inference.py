@@ -1,0 +1,179 @@
+"""Which kind of field a raw column is."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.tables.dates import DateReadings, iso_seconds, useful_features
+from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
+from automl.tables.numbers import NumberFormat, NumberReadings, plain_numbers
+from automl.tables.values import (
+    BLANKS_AMONG_NUMBERS,
+    Coded,
+    Values,
+    as_text,
+    fold,
+    is_dates,
+    is_text,
+    matches,
+)
+
+#: The share of filled cells that makes a column one of numbers or dates, whatever the rest is.
+_CLEAR_MAJORITY = 0.9
+#: So few distinct numbers lose little as levels, as in 0, 1, 2, 3+.
+_FEW_NUMBERS = 10
+_SAMPLED_CELLS = 500
+_DIGIT = re.compile(r"\d")
+_STARTS_AS_VALUE = re.compile(
+    r"(?i)\W*(\d|inf$|[a-z]{1,2}[$.]\W*\d|[a-z]{2,3} ?\d+[.,]\d|[a-z]{2,9}[-.,]* \d|[a-z]{3}-\d"
+    r"|[a-z]{3,9},? [a-z]{3,9}\.? \d)"
+)
+_TWO_MARKED_PARTS = re.compile(r"\d[-/.]\d\d?[-/.]\d")
+
+
+@dataclass(frozen=True)
+class Conventions:
+    """How a table writes what a single cell leaves open. None is "not known"."""
+
+    decimal: str | None = "."
+    day_first: bool | None = None
+    #: Whether the source has types of its own, so that text is text by choice.
+    typed: bool = True
+
+
+def sample(text: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Cells from the whole length of a column."""
+    if len(text) <= _SAMPLED_CELLS:
+        return text
+    rows = np.linspace(0, len(text) - 1, _SAMPLED_CELLS).astype(np.int64)
+    return text.take(rows)
+
+
+def proven_conventions(columns: Iterable[Values]) -> tuple[set[str], set[bool]]:
+    """The decimal marks and the orders of day and month that some column cannot do without."""
+    marks: set[str] = set()
+    orders: set[bool] = set()
+    for text in map(sample, filter(is_text, columns)):
+        joined = "\n".join(filter(None, text.to_pylist()))
+        if (numbers := plain_numbers(text)) is not None:
+            if "." not in marks and (numbers != np.round(numbers)).any():
+                marks |= NumberReadings(text).proven_marks()
+        elif _TWO_MARKED_PARTS.search(joined):
+            dates = DateReadings(text)
+            orders |= dates.proven_orders() if _prevails(dates, dates.is_date) else set()
+        elif _DIGIT.search(joined):
+            readings = NumberReadings(text)
+            marks |= readings.proven_marks() if _prevails(readings, readings.is_number) else set()
+    return marks, orders
+
+
+def infer_field(name: str, values: Values, conventions: Conventions) -> Field:
+    if measured := infer_measure(name, values, conventions):
+        return measured
+    labels = values.labels if isinstance(values, Coded) else labels_by_use(values)
+    levelled = CategoricalField.of_labels(name, labels)
+    return levelled if levelled.levels else NumericField(name)
+
+
+def infer_measure(
+    name: str, values: Values, conventions: Conventions
+) -> NumericField | DateField | None:
+    """The field for a column of numbers or dates, and None for one of labels."""
+    if is_dates(values):
+        return date_field(name, values, conventions)
+    if isinstance(values, np.ndarray):
+        return NumericField(name, boolean=values.dtype == bool)
+    if isinstance(values, Coded):
+        return None
+    if plain_numbers(values, conventions.decimal) is not None:
+        are_codes = _is_zero_padded(values) or (conventions.typed and _is_coded_text(values))
+        return None if are_codes else NumericField(name, NumberFormat(conventions.decimal or "."))
+    if not _may_hold_values(values):
+        return None
+    if iso_seconds(values) is not None:
+        return date_field(name, values, conventions)
+    numbers = NumberReadings(values)
+    form = numbers.format(conventions.decimal)
+    if _holds_numbers(numbers, numbers.readable(form)):
+        return None if _is_zero_padded(values) else NumericField(name, form)
+    dates = DateReadings(values)
+    if _prevails(dates, dates.is_date) or _only_words_beside(dates, dates.is_date):
+        return date_field(name, values, conventions)
+    return None
+
+
+def numeric_field(name: str, values: Values, conventions: Conventions) -> NumericField:
+    if isinstance(values, np.ndarray):
+        return NumericField(name, boolean=values.dtype == bool)
+    return NumericField(name, NumberReadings(as_text(values)).format(conventions.decimal))
+
+
+def date_field(name: str, values: Values, conventions: Conventions) -> DateField:
+    day_first = None
+    if not is_dates(values) and iso_seconds(as_text(values)) is None:
+        day_first = DateReadings(as_text(values)).order(conventions.day_first)
+    seconds = DateField(name, (), day_first).seconds(values)
+    return DateField(name, useful_features(seconds), day_first)
+
+
+def _is_zero_padded(text: pa.ChunkedArray) -> bool:
+    """Whether these are codes such as 007 or 02134, which only look like numbers."""
+    return bool(
+        pc.any(pc.starts_with(pc.ascii_ltrim(text, " "), "0")).as_py()
+        and matches(text, r"^ *0\d+ *$").any()
+        and not matches(text, r"\d[.,]\d|^-\d").any()
+    )
+
+
+def _is_coded_text(text: pa.ChunkedArray) -> bool:
+    """Whether a source that has a type for numbers holds a few repeated digits as text."""
+    return pc.all(pc.ascii_is_decimal(text)).as_py() and len(text.unique()) <= min(
+        32, len(text) / 5
+    )
+
+
+def _may_hold_values(text: pa.ChunkedArray) -> bool:
+    """A quick look that spares most columns of words the parsers."""
+    if len(distinct := text.unique()) > _SAMPLED_CELLS:
+        distinct = sample(text).unique()
+    filled = [
+        cell for cell in distinct.to_pylist() if cell and fold(cell) not in BLANKS_AMONG_NUMBERS
+    ]
+    words = [cell for cell in filled if not _STARTS_AS_VALUE.match(cell)]
+    if len(words) == len(filled):
+        return False
+    if len(words) <= 3 and len(filled) - len(words) > _FEW_NUMBERS:
+        return True
+    in_words, in_all = (
+        pc.is_in(text, pa.array(cells, text.type)).to_numpy().sum() for cells in (words, filled)
+    )
+    return bool(in_words <= in_all / 4)
+
+
+def _prevails(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
+    filled = np.count_nonzero(~readings.blank[readings.rows])
+    return np.count_nonzero(readable[readings.rows]) >= max(1, _CLEAR_MAJORITY * filled)
+
+
+def _only_words_beside(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
+    """Whether many values stand beside a few words, such as `refused`, however often used."""
+    strays = ~readable & ~readings.blank
+    few_words = strays.sum() <= 3 and not readings.has_digit[strays].any()
+    return few_words and readable.sum() > _FEW_NUMBERS
+
+
+def _holds_numbers(readings: NumberReadings, readable: np.ndarray) -> bool:
+    strays = ~readable & ~readings.blank
+    if not strays.any():
+        return bool(readable.any())
+    if _only_words_beside(readings, readable):
+        return True
+    # Invoice numbers and diagnoses are mostly digits, with many a code like C536 among them.
+    codes = matches(readings.cells.filter(strays), r"^\pL+-?\d|^\d+[A-Z]$").sum()
+    return readable.sum() > _FEW_NUMBERS and codes < 5 and _prevails(readings, readable)

@@ -1,0 +1,28 @@
+"""The largest tables that are accepted."""
+
+from automl.errors import InputError
+
+MOST_COLUMNS = 100_000
+MOST_CLASSES = 1_000
+MOST_LEVELS = 1_000_000
+
+
+def check_columns(count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(f"The table has {count:,} columns, and the limit is {MOST_COLUMNS:,}.")
+
+
+def check_classes(name: str, count: int) -> None:
+    if count > MOST_CLASSES:
+        raise InputError(
+            f"The target {name!r} has {count:,} classes, and the limit is {MOST_CLASSES:,}. "
+            "Check that it is the right column, or merge rare classes."
+        )
+
+
+def check_levels(name: str, count: int) -> None:
+    if count > MOST_LEVELS:
+        raise InputError(
+            f"Column {name!r} has {count:,} levels, and the limit is {MOST_LEVELS:,}. "
+            "Leave it out, or merge rare levels."
+        )

@@ -1,0 +1,165 @@
+"""Numbers as people write them: 1,234.5 and 1.234,5, $12, (12), 12 kg and 12%."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.tables.values import (
+    BLANKS_AMONG_NUMBERS,
+    CellError,
+    is_among,
+    matches,
+    quoted,
+    spellings,
+)
+
+_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|Rs\.?)"
+_PARTS = (
+    rf"^(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY}?) ?(?P<inner>[-+(]?)"
+    r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>(?:[eE][-+]?\d+)?)"
+    r" ?(?P<unit>(?:[\pL\p{Sc}%°][^\s()-]{0,11})?)(?P<after>[-)]?)$"
+)
+_MINUS_SIGNS = "[\N{MINUS SIGN}\N{EN DASH}]"
+_OTHER_MARK = {".": ",", ",": "."}
+_USUAL_BLANKS = ["", " ", "NA", "N/A", "n/a", "?", "null", "NULL", "None", "#N/A"]
+_PROBED_CELLS = 64
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """What settles a cell such as 1,234. Cells with one possible reading do not need it."""
+
+    decimal: str | None = "."
+    #: Whether the other mark is known to set off thousands.
+    grouped: bool = False
+    unit: str = ""
+
+
+def plain_numbers(text: pa.Array | pa.ChunkedArray, decimal: str | None = ".") -> np.ndarray | None:
+    """The quick way: float64 if every cell is blank or written as a program would write it."""
+    if decimal != "." and pc.any(pc.match_substring(text, ".")).as_py():
+        return None
+    # A cast that fails is slow, so most columns of words are turned away by their first cells.
+    if len(text) > _PROBED_CELLS and plain_numbers(text[:_PROBED_CELLS]) is None:
+        return None
+    blank = pc.is_in(text, pa.array(_USUAL_BLANKS, text.type))
+    if pc.any(blank).as_py():
+        text = pc.if_else(blank, None, text)
+    try:
+        return np.asarray(text.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return None
+
+
+def parse_numbers(name: str, text: pa.ChunkedArray, form: NumberFormat) -> np.ndarray:
+    """float64, with NaN for blanks and words. Digits that make no number are an error."""
+    plain = plain_numbers(text, form.decimal)
+    return NumberReadings(text).numbers(name, form) if plain is None else plain
+
+
+class NumberReadings:
+    """Each distinct cell of a column, read with a decimal point and with a decimal comma."""
+
+    def __init__(self, text: pa.ChunkedArray) -> None:
+        self.cells, self.rows = spellings(text)
+        self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
+        self.has_digit = matches(self.cells, r"\d")
+        cells = pc.replace_substring_regex(self.cells, _MINUS_SIGNS, "-")
+        cells = pc.replace_substring(cells, "\N{RIGHT SINGLE QUOTATION MARK}", "'")
+        found = pc.extract_regex(cells, _PARTS)
+        before, currency, inner, self.digits, exponent, unit, after = (
+            part.fill_null("") for part in found.flatten()
+        )
+        self.units = _joined(currency, unit)
+        signs = _joined(before, inner, after)
+        sign = np.select(
+            [is_among(signs, ["", "+"]), is_among(signs, ["-", "()"])], [1.0, -1.0], np.nan
+        )
+        self.by_mark = {mark: sign * _read(self.digits, exponent, mark) for mark in ".,"}
+        infinite = matches(cells, "(?i)^[-+]?inf(inity)?$")
+        for reading in self.by_mark.values():
+            reading[infinite] = np.where(matches(cells.filter(infinite), "^-"), -np.inf, np.inf)
+        point, comma = self.by_mark.values()
+        self.either = np.where(np.isnan(point), comma, point)
+        self.is_number = ~np.isnan(self.either)
+        self.ambiguous = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
+
+    def proven_marks(self) -> set[str]:
+        """The decimal marks without which some cell would be no number."""
+        return {
+            mark
+            for mark, other in _OTHER_MARK.items()
+            if (self.is_number & np.isnan(self.by_mark[other])).any()
+        }
+
+    def format(self, decimal: str | None) -> NumberFormat:
+        """The column's own format. `decimal` is what holds where its cells prove nothing."""
+        if proven := self.proven_marks():
+            decimal = proven.pop() if len(proven) == 1 else None
+        grouped = decimal is not None and pc.any(
+            pc.match_substring(self.digits, _OTHER_MARK[decimal])
+        )
+        return NumberFormat(decimal, bool(grouped and grouped.as_py()), self._unit())
+
+    def _unit(self) -> str:
+        units = self.units.filter(self.is_number & (self.either != 0))
+        counts = {row["values"]: row["counts"] for row in units.value_counts().to_pylist()}
+        commonest = max(filter(None, counts), key=counts.__getitem__, default="")
+        # Among bare numbers, the k of 5k is no unit.
+        is_sign = commonest == "%" or matches(pa.array([commonest]), f"^{_CURRENCY}$")[0]
+        return commonest if is_sign or len(counts) == 1 else ""
+
+    def readable(self, form: NumberFormat) -> np.ndarray:
+        """Which cells are numbers in this column's unit."""
+        bare = is_among(self.units, [""])
+        fits = np.asarray(pc.equal(self.units, form.unit))
+        if form.unit == "%":  # a bare 0.12 is 12%, but a bare 12 may be either
+            bare = bare & (np.abs(self.either) <= 1)
+        elif not form.unit:
+            currency = matches(self.units, f"^{_CURRENCY}$")
+            fits = fits | currency
+        return self.is_number & (bare | fits)
+
+    def numbers(self, name: str, form: NumberFormat) -> np.ndarray:
+        self._refuse(
+            name,
+            self.has_digit & ~self.readable(form),
+            f"is not a number{f' in {form.unit}' if form.unit else ''}, as the rest of the "
+            "column is. Correct it, name it with --missing, or set the column's --type.",
+        )
+        numbers = self.either
+        if self.ambiguous.any():
+            unsettled = self.ambiguous
+            if form.decimal:
+                numbers = np.where(self.ambiguous, self.by_mark[form.decimal], numbers)
+                has_decimals = np.asarray(pc.match_substring(self.digits, form.decimal))
+                unsettled = self.ambiguous & ~has_decimals & (not form.grouped)
+            self._refuse(
+                name,
+                unsettled,
+                "may have a decimal mark or a thousands mark. "
+                "Say which is the decimal mark with --decimal . or --decimal ,",
+            )
+        return np.where(is_among(self.units, ["%"]), numbers / 100, numbers)[self.rows]
+
+    def _refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
+        if faulty.any():
+            row = int(faulty[self.rows].argmax())
+            raise CellError(name, row, f"{quoted(self.cells[self.rows[row]])} {problem}")
+
+
+def _joined(*parts: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*parts, "")
+
+
+def _read(digits: pa.Array, exponent: pa.Array, decimal: str) -> np.ndarray:
+    thousands = f"[{_OTHER_MARK[decimal]}' ]"
+    lakhs = r"|[1-9]\d?(,\d\d)+,\d{3}" if decimal == "." else ""
+    whole = rf"\d*|[1-9]\d{{0,2}}({thousands}\d{{3}})+{lakhs}"
+    valid = matches(digits, rf"^({whole})([{decimal}]\d*)?$") & ~is_among(digits, [""])
+    bare = pc.replace_substring(pc.replace_substring_regex(digits, thousands, ""), ",", ".")
+    return np.asarray(pc.if_else(valid, _joined(bare, exponent), None).cast(pa.float64()))

@@ -1,0 +1,192 @@
+"""How raw columns become features: learnt once, and applied ever after."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, cast
+
+import numpy as np
+
+from automl.contract.cells import ColumnCells
+from automl.contract.table import Column, Table
+from automl.errors import InputError
+from automl.tables.fields import Field, NumericField, field_from_json, field_to_json
+from automl.tables.inference import Conventions, infer_field
+from automl.tables.limits import MOST_COLUMNS
+from automl.tables.names import check_unique, find_columns
+from automl.tables.values import Values, as_values, without
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Either `fields`, one for each raw column that is used, or `width` plain numeric columns."""
+
+    fields: tuple[Field, ...] = ()
+    width: int = 0
+    #: Whether a frame's columns are found by name. After learning from an array they are not.
+    named: bool = True
+    #: The user's own markers of a missing value.
+    missing: tuple[str, ...] = ()
+
+    @classmethod
+    def infer_all(cls, X: Any) -> Schema:
+        """The schema of a frame, an array or a sparse matrix, with every column kept."""
+        if not _is_frame(X):
+            X = _as_matrix(X)
+            if X.dtype.kind in "biuf":
+                return cls(width=X.shape[1], named=False)
+            names, columns = _positional_names(X.shape[1]), map(as_values, X.T)
+            return cls(_infer_fields(names, columns), named=False)
+        names = _names_of(X)
+        check_unique(names)
+        if all(dtype.kind in "iuf" for dtype in X.dtypes.tolist()):
+            return cls(tuple(map(NumericField, names)))
+        return cls(_infer_fields(names, _columns_of(X)))
+
+    @cached_property
+    def columns(self) -> tuple[Column, ...]:
+        if self.width > MOST_COLUMNS:
+            return cast("tuple[Column, ...]", _PositionalColumns(self.width))
+        if not self.fields:
+            return tuple(map(Column, self.inputs))
+        return tuple(column for field in self.fields for column in field.columns())
+
+    @cached_property
+    def inputs(self) -> tuple[str, ...]:
+        """The raw columns that are needed."""
+        return tuple(field.name for field in self.fields) or _positional_names(self.width)
+
+    @cached_property
+    def sources(self) -> tuple[str, ...]:
+        """For each of `columns`, the raw column that it is made from."""
+        return tuple(field.name for field in self.fields for _ in field.columns()) or self.inputs
+
+    def apply(self, X: Any, counts: Counter[str] | None = None) -> Table:
+        """Type new rows. `counts` gains entries such as "unseen levels in 'city'"."""
+        if _is_frame(X):
+            return self._apply_to_frame(X, counts)
+        X = _as_matrix(X)
+        self._check_width(X.shape[1])
+        if self._takes_plain_numbers and X.dtype.kind in "biuf":
+            return self._wrap(X, counts)
+        return self.read(
+            map(as_values, (X if isinstance(X, np.ndarray) else X.toarray()).T), counts
+        )
+
+    def read(self, columns: Iterable[Values], counts: Counter[str] | None = None) -> Table:
+        """Type raw columns that come in the order of `inputs`."""
+        fields = self.fields or map(NumericField, self.inputs)
+        arrays = [
+            array
+            for field, values in zip(fields, columns, strict=True)
+            for array in field.read(without(values, self.missing), counts)
+        ]
+        return Table(self.columns, ColumnCells(arrays))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "version": VERSION,
+            "fields": [field_to_json(field) for field in self.fields],
+            "width": self.width,
+            "named": self.named,
+            "missing": list(self.missing),
+        }
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Schema:
+        if stored.get("version") != VERSION:
+            raise InputError(
+                f"The saved schema has version {stored.get('version')}, "
+                f"and this automl reads version {VERSION}."
+            )
+        fields = tuple(map(field_from_json, stored["fields"]))
+        return cls(fields, stored["width"], stored["named"], tuple(stored["missing"]))
+
+    @cached_property
+    def _takes_plain_numbers(self) -> bool:
+        return not self.missing and all(isinstance(field, NumericField) for field in self.fields)
+
+    def _apply_to_frame(self, frame: Any, counts: Counter[str] | None) -> Table:
+        if not self.named:
+            self._check_width(frame.shape[1])
+        elif (names := _names_of(frame)) != self.inputs:
+            frame = frame.iloc[:, find_columns(self.inputs, names)]
+        if self._takes_plain_numbers and (matrix := _shared_matrix(frame)) is not None:
+            return self._wrap(matrix, counts)
+        return self.read(_columns_of(frame), counts)
+
+    def _wrap(self, matrix: Any, counts: Counter[str] | None) -> Table:
+        if counts is not None and isinstance(matrix, np.ndarray):
+            for position in np.flatnonzero(np.isnan(matrix).any(axis=0)):
+                NumericField(self.inputs[position]).read(matrix[:, position], counts)
+        return Table.from_array(matrix, self.columns)
+
+    def _check_width(self, width: int) -> None:
+        if width != (needed := self.width or len(self.fields)):
+            raise InputError(
+                f"X has {width} features, but the model is expecting {needed} features as input."
+            )
+
+
+class _PositionalColumns(Sequence[Column]):
+    """Stands in for a tuple of a million columns, which would take a second to make."""
+
+    def __init__(self, width: int) -> None:
+        self.positions = range(width)
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return tuple(self[position] for position in self.positions[index])
+        return Column(f"x{self.positions[index]}")
+
+
+def _positional_names(width: int) -> tuple[str, ...]:
+    return tuple(f"x{position}" for position in range(width))
+
+
+def _infer_fields(names: Sequence[str], columns: Iterable[Values]) -> tuple[Field, ...]:
+    pairs, conventions = zip(names, columns, strict=True), Conventions()
+    return tuple(infer_field(name, values, conventions) for name, values in pairs)
+
+
+def _is_frame(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.ndim == 2
+
+
+def _names_of(frame: Any) -> tuple[str, ...]:
+    return tuple(map(str, frame.columns.tolist()))
+
+
+def _columns_of(frame: Any) -> Iterable[Values]:
+    return (as_values(column) for _, column in frame.items())
+
+
+def _shared_matrix(frame: Any) -> np.ndarray | None:
+    """The frame's cells if it holds them as one matrix of floats, which is then not copied."""
+    dtypes = set(frame.dtypes.tolist())
+    if dtypes not in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+        return None
+    head = frame.iloc[:1]
+    return frame.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
+
+
+def _as_matrix(X: Any) -> Any:
+    if not hasattr(X, "tocsr"):
+        is_list = isinstance(X, list | tuple)
+        matrix = np.asarray(X)
+        # NumPy would turn the numbers of a mixed list into text.
+        X = np.array(X, dtype=object) if is_list and matrix.dtype.kind == "U" else matrix
+    if X.ndim != 2:
+        raise InputError(
+            f"Expected a table of rows and columns, but got {X.ndim} dimensions. Reshape your "
+            "data with reshape(-1, 1) for one column, or reshape(1, -1) for one row."
+        )
+    return X

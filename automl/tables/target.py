@@ -1,0 +1,263 @@
+"""The column to predict: its task, its classes, and the numbers that learners get."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from automl.contract.fold import TASKS, Task
+from automl.errors import InputError, unknown_name
+from automl.tables.fields import (
+    FALSE_WORDS,
+    TRUE_WORDS,
+    DateField,
+    NumericField,
+    labels_by_use,
+    spellings_by_key,
+)
+from automl.tables.inference import Conventions, infer_measure, numeric_field
+from automl.tables.limits import MOST_CLASSES, check_classes
+from automl.tables.values import (
+    CellError,
+    Coded,
+    Values,
+    as_float,
+    as_text,
+    as_values,
+    coded,
+    fold,
+    is_text,
+    quoted,
+)
+
+_CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|label|category|type|digit|cluster)(_?id)?$")
+_POSITIVE_WORDS = TRUE_WORDS | {"positive", "pos"}
+_NEGATIVE_WORDS = FALSE_WORDS | {"negative", "neg"}
+
+
+@dataclass(frozen=True)
+class Target:
+    """`classes` are the user's own values, by class number. Of two, the last is positive."""
+
+    name: str
+    task: Task
+    classes: tuple[Any, ...] = ()
+    reason: str = ""
+
+    def decode(self, class_numbers: np.ndarray) -> np.ndarray:
+        if not self.classes:
+            return np.asarray(class_numbers)
+        kinds = set(map(type, self.classes))
+        plain = len(kinds) == 1 and kinds <= {bool, int, float}
+        return np.array(self.classes, dtype=None if plain else object)[class_numbers]
+
+    def to_json(self) -> dict[str, Any]:
+        classes = [
+            label if isinstance(label, bool | int | float) else str(label) for label in self.classes
+        ]
+        return {"name": self.name, "task": self.task, "classes": classes, "reason": self.reason}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> Target:
+        return cls(stored["name"], stored["task"], tuple(stored["classes"]), stored["reason"])
+
+
+def encode_target(
+    values: Any,
+    *,
+    name: str = "target",
+    task: str | None = None,
+    positive: Any = None,
+    exact: bool = False,
+) -> tuple[Target, np.ndarray]:
+    """The target and its `y`. With `exact`, classes are as `np.unique` gives them, unfolded."""
+    if exact and task != "regression":
+        return _exact_classes(name, np.asarray(values))
+    column = TargetColumn(name, as_values(values), task)
+    if column.blank.any():
+        raise CellError(name, int(column.blank.argmax()), "the target is NaN, blank or infinity.")
+    return column.encode(positive)
+
+
+class TargetColumn:
+    """A raw target. `blank` marks the rows without a value, which `encode` leaves out."""
+
+    def __init__(
+        self,
+        name: str,
+        values: Values,
+        task: str | None = None,
+        *,
+        hint: str | None = None,
+        conventions: Conventions | None = None,
+        from_text: bool = False,
+    ) -> None:
+        if task not in (None, "classification", *TASKS):
+            raise unknown_name("task", task, ["classification", *TASKS])
+        self.name, self.task, self.from_text = name, task, from_text
+        wanted = task or hint
+        self.numbers = _numbers(name, values, conventions or Conventions(), wanted == "regression")
+        if wanted:
+            self.is_regression = wanted == "regression"
+            self.reason = "it was stated" if task else "the metric implies it"
+        else:
+            self.is_regression, self.reason = _guess(name, values, self.numbers)
+        if self.numbers is not None and self.is_regression:
+            self.blank = ~np.isfinite(self.numbers)
+        else:
+            self.labels, self.codes = self._classes(values)
+            self.blank = self.codes < 0
+
+    def encode(
+        self, positive: Any = None, kept: np.ndarray | None = None
+    ) -> tuple[Target, np.ndarray]:
+        """`kept` is a mask of the rows to use, which are otherwise all that are not blank."""
+        kept = ~self.blank if kept is None else kept
+        if not kept.any():
+            raise InputError(f"The target {self.name!r} has no values.")
+        rows = slice(None) if kept.all() else kept
+        if self.numbers is not None and self.is_regression:
+            if positive is not None:
+                raise InputError(f"A positive class needs two classes, and {self.name!r} has none.")
+            y = self.numbers[rows].astype(np.float64, copy=False)
+            return Target(self.name, "regression", (), self.reason), y
+        codes = self.codes[rows]
+        counts = np.bincount(codes, minlength=len(self.labels))
+        order = sorted(np.flatnonzero(counts), key=lambda code: _sort_key(self.labels[code]))
+        labels = [self.labels[code] for code in order]
+        task = _class_task(self.name, labels, self.task)
+        if positive is not None and task != "binary":
+            raise InputError(
+                f"A positive class needs two classes, and {self.name!r} has {len(labels)}."
+            )
+        if task == "binary" and _positive_place(labels, counts[order], positive) == 0:
+            order, labels = order[::-1], labels[::-1]
+        numbering = np.zeros(len(self.labels), np.int32)
+        numbering[order] = np.arange(len(order))
+        classes = _as_typed(labels) if self.from_text else labels
+        return Target(self.name, task, tuple(classes), self.reason), numbering[codes]
+
+    def _classes(self, values: Values) -> tuple[list[Any], np.ndarray]:
+        """The commonest spelling of each class, and each row's place among them or -1."""
+        cells = coded(values)
+        if self.numbers is not None and not (known := np.isfinite(self.numbers)).all():
+            cells = Coded(cells.labels, np.where(known, cells.codes, -1))
+        used = labels_by_use(cells)
+        if len(used) > 10 * MOST_CLASSES:  # too many for folding to help
+            check_classes(self.name, len(used))
+        by_key = spellings_by_key(used)
+        places = {key: place for place, key in enumerate(by_key)}
+        lookup = [places.get(fold(label), -1) for label in cells.labels]
+        labels = [label.strip() if isinstance(label, str) else label for label in by_key.values()]
+        return labels, np.array([*lookup, -1], np.int32)[cells.codes]
+
+
+def _numbers(
+    name: str, values: Values, conventions: Conventions, needed: bool
+) -> np.ndarray | None:
+    """The target as numbers, if that is what it holds or must hold."""
+    field = infer_measure(name, values, conventions)
+    if isinstance(field, DateField):
+        raise InputError(f"The target {name!r} holds dates. Predict a number or a class.")
+    if field is None and needed:
+        field = numeric_field(name, values, conventions)
+        if np.isnan(field.numbers(values)).mean() > 0.5:
+            example = next(filter(None, as_text(values).to_pylist()), "")
+            raise InputError(
+                f"Regression needs numbers, but the target {name!r} holds {quoted(example)}."
+            )
+    return field.numbers(values) if isinstance(field, NumericField) else None
+
+
+def _guess(name: str, values: Values, numbers: np.ndarray | None) -> tuple[bool, str]:
+    """Whether the task is regression, and why."""
+    if numbers is None:
+        return False, "its values are labels" if is_text(values) else "its values are categories"
+    known = numbers[np.isfinite(numbers)]
+    distinct = np.unique(known)
+    if len(distinct) <= 2:
+        return False, "it has two distinct values"
+    if (distinct != np.round(distinct)).any():
+        return True, "its values are numbers with fractions"
+    counted = f"it has {len(distinct):,} distinct whole numbers"
+    counted += f", from {distinct[0]:.0f} to {distinct[-1]:.0f}"
+    are_codes = len(distinct) <= 10 and distinct[0] in (0, 1) and distinct[-1] <= len(distinct) + 1
+    named = _CLASS_NAME.search(name) and len(distinct) <= min(100, len(known) / 10)
+    if len(distinct) <= len(known) / 2 and (len(distinct) <= 4 or are_codes or named):
+        return False, f"{counted}, which look like codes; --task regression reads them as amounts"
+    advice = "; --task multiclass reads them as classes" if len(distinct) <= 100 else ""
+    return True, f"{counted}, which look like amounts{advice}"
+
+
+def _exact_classes(name: str, values: np.ndarray) -> tuple[Target, np.ndarray]:
+    if values.dtype.kind == "f":
+        blank = ~np.isfinite(values)
+        if blank.any():
+            raise CellError(name, int(blank.argmax()), "the target is NaN or infinity.")
+    if values.dtype.kind in "MmSU":
+        distinct, y = np.unique(values, return_inverse=True)
+    else:  # hashing is several times as fast as sorting the rows
+        distinct, y = _sorted_by_hashing(name, values)
+    labels = distinct.tolist()
+    target = Target(name, _class_task(name, labels, None), tuple(labels), "it was stated")
+    return target, y.astype(np.int32, copy=False)
+
+
+def _sorted_by_hashing(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    cells = coded(as_values(values))
+    if (cells.codes < 0).any():
+        raise CellError(name, int(cells.codes.argmin()), "the target is NaN or blank.")
+    rows = np.empty(len(cells.labels), np.int64)
+    rows[cells.codes] = np.arange(len(values))
+    try:
+        distinct, numbering = np.unique(values[rows], return_inverse=True)
+    except TypeError:
+        raise InputError(f"The target {name!r} mixes text with other values.") from None
+    return distinct, numbering.astype(np.int32)[cells.codes]
+
+
+def _class_task(name: str, labels: list[Any], stated: str | None) -> Task:
+    check_classes(name, len(labels))
+    if len(labels) < 2:
+        found = f"only one class, {quoted(labels[0])}" if labels else "no values"
+        raise InputError(f"The target {name!r} has {found}, so there is nothing to learn.")
+    if stated == "binary" and len(labels) > 2:
+        raise InputError(f"A binary task needs two classes, and {name!r} has {len(labels)}.")
+    return "binary" if len(labels) == 2 else "multiclass"
+
+
+def _sort_key(label: Any) -> tuple[bool, float, str]:
+    number = as_float(fold(label))
+    return number is None, number or 0.0, fold(label)
+
+
+def _positive_place(labels: list[Any], counts: np.ndarray, stated: Any) -> int:
+    keys = [fold(label) for label in labels]
+    if stated is not None:
+        if fold(stated) not in keys:
+            raise unknown_name("class", stated, labels)
+        return keys.index(fold(stated))
+    if all(as_float(key) is not None for key in keys):
+        return 1
+    for place in (0, 1):
+        # In F and M, or N and S, a single letter is no answer.
+        other = keys[1 - place]
+        if keys[place] in _POSITIVE_WORDS and other in _NEGATIVE_WORDS:
+            return place
+    return int(counts[1] <= counts[0])
+
+
+def _as_typed(labels: list[str]) -> list[Any]:
+    """Labels from a text file as numbers or booleans, if those are written back the same."""
+    for convert in (int, float, {"True": True, "False": False}.__getitem__):
+        try:
+            typed = [convert(label) for label in labels]
+        except (ValueError, KeyError):
+            continue
+        if list(map(str, typed)) == labels:
+            return typed
+    return labels

@@ -1,0 +1,224 @@
+"""One raw column, in the three forms to which every source is brought."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from automl.errors import InputError
+
+#: What stands for "no value" in any column, in lower case.
+BLANKS = frozenset(
+    {"", "?", "na", "n/a", "n.a.", "nan", "nat", "null", "<na>", "\\n", "#n/a", "#na"}
+    | {"#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
+)
+#: Among numbers and dates these say the same. Among words they are levels.
+BLANKS_AMONG_NUMBERS = BLANKS | {"none", "nil", "missing", "unknown", "-", "--", ".", ".."}
+BLANKS_AMONG_NUMBERS |= {"\N{EN DASH}", "\N{EM DASH}"}
+
+_WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
+_THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+_INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
+
+
+@dataclass(frozen=True, eq=False)
+class Coded:
+    """Each cell as a position in `labels`, or -1 if it is empty."""
+
+    labels: list[Any]
+    codes: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def counts(self) -> np.ndarray:
+        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.labels))
+
+
+#: Numbers, booleans or datetime64 in NumPy; categories; or text in Arrow.
+Values: TypeAlias = "np.ndarray | Coded | pa.ChunkedArray"
+
+
+class CellError(InputError):
+    """A cell that cannot be read. Whoever knows the file replaces the row by its line."""
+
+    def __init__(self, column: str, row: int, problem: str) -> None:
+        super().__init__(column, row, problem)
+        self.column, self.row, self.problem = column, row, problem
+
+    def at(self, place: str) -> str:
+        return f"{place}, column {self.column!r}: {self.problem}"
+
+    def __str__(self) -> str:
+        return self.at(f"Row {self.row + 1}")
+
+
+def as_values(column: Any) -> Values:
+    """A pandas, NumPy or Arrow column, or a list. Numbers with no gaps are not copied."""
+    if isinstance(column, Coded):
+        return column
+    if isinstance(column, pa.Array | pa.ChunkedArray):
+        return _from_arrow(column)
+    if not hasattr(column, "dtype"):
+        return _from_objects(column)
+    if isinstance(column.dtype, np.dtype):
+        return _from_numpy(np.asarray(column))
+    if column.dtype.name == "category":
+        categorical = getattr(column, "array", column)
+        return Coded(categorical.categories.tolist(), categorical.codes)
+    if column.dtype.name.startswith("period"):
+        return _from_objects(column.astype(str))
+    return _from_objects(column)
+
+
+def _from_numpy(array: np.ndarray) -> Values:
+    if array.dtype.kind == "c":
+        raise InputError("Complex data not supported.")
+    if array.dtype.kind == "m":
+        return array / np.timedelta64(1, "s")
+    if array.dtype.kind == "f" and array.dtype not in (np.float32, np.float64):
+        return array.astype(np.float64)
+    return array if array.dtype.kind in "biufM" else _from_objects(array)
+
+
+def _from_objects(cells: Any) -> Values:
+    try:
+        return _from_arrow(pa.array(cells, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):  # cells of several types
+        return _as_text_array(cells)
+
+
+def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
+    kind = array.type
+    if isinstance(array, pa.Array):
+        array = pa.chunked_array([array])
+    if pa.types.is_string(kind) or pa.types.is_large_string(kind):
+        return array
+    if pa.types.is_dictionary(kind):
+        return _from_dictionary(array.combine_chunks())
+    if pa.types.is_boolean(kind) and array.null_count:
+        return coded(array)
+    if pa.types.is_decimal(kind) or pa.types.is_null(kind):
+        return array.cast(pa.float64()).to_numpy()
+    if pa.types.is_time(kind) or pa.types.is_string_view(kind):
+        return array.cast(pa.string())
+    if pa.types.is_primitive(kind):
+        return _from_numpy(array.to_numpy())
+    return _as_text_array(array.to_pylist())
+
+
+def _from_dictionary(array: pa.DictionaryArray) -> Coded:
+    return Coded(array.dictionary.to_pylist(), array.indices.fill_null(-1).to_numpy())
+
+
+def _as_text_array(cells: Iterable[Any]) -> pa.ChunkedArray:
+    return pa.chunked_array([[cell_text(cell) for cell in cells]], pa.string())
+
+
+def cell_text(cell: Any) -> str:
+    """A typed cell as text that can be read in one way only."""
+    if cell is None:
+        return ""
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, float):
+        text = str(cell).removesuffix(".0")
+        # A fourth decimal keeps 1.234 from being taken for a thousand and more.
+        return text + "0" if _THREE_DECIMALS.fullmatch(text) else text
+    return str(cell)
+
+
+def is_text(values: Values) -> bool:
+    return isinstance(values, pa.ChunkedArray)
+
+
+def is_dates(values: Values) -> bool:
+    return isinstance(values, np.ndarray) and values.dtype.kind == "M"
+
+
+def as_text(values: Values) -> pa.ChunkedArray:
+    if is_text(values):
+        return values
+    cells = coded(values)
+    return _as_text_array(cells.labels).take(pa.array(cells.codes, mask=cells.codes < 0))
+
+
+def coded(values: Values) -> Coded:
+    if isinstance(values, Coded):
+        return values
+    array = pa.array(values, from_pandas=True) if isinstance(values, np.ndarray) else values
+    encoded = array.dictionary_encode()
+    return _from_dictionary(encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks())
+
+
+def spellings(text: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, trimmed and in plain characters, and each row's position in them."""
+    encoded = text.fill_null("").dictionary_encode().combine_chunks()
+    distinct = encoded.dictionary.cast(pa.string())
+    if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
+        distinct = pc.utf8_normalize(distinct, "NFKC")
+    return pc.utf8_trim(distinct, " \t\r\n\0"), encoded.indices.to_numpy()
+
+
+def take(values: Values, rows: np.ndarray) -> Values:
+    if isinstance(values, Coded):
+        return Coded(values.labels, values.codes[rows])
+    return values.take(rows)
+
+
+def matches(text: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
+    return np.asarray(pc.match_substring_regex(text, pattern).fill_null(False))
+
+
+def is_among(text: pa.Array | pa.ChunkedArray, words: Collection[str]) -> np.ndarray:
+    return np.asarray(pc.is_in(pc.utf8_lower(text), pa.array(list(words), text.type)))
+
+
+def without(values: Values, markers: Collection[str]) -> Values:
+    """`values` with the cells that the user calls missing made empty."""
+    if not markers or is_dates(values):
+        return values
+    if isinstance(values, np.ndarray):
+        numbers = [number for number in map(as_float, markers) if number is not None]
+        marked = np.isin(values, numbers)
+        return np.where(marked, np.nan, values) if marked.any() else values
+    keys, cells = {fold(marker) for marker in markers}, coded(values)
+    marked = np.array([fold(label) in keys for label in cells.labels] + [False])[cells.codes]
+    if isinstance(values, Coded):
+        return Coded(cells.labels, np.where(marked, -1, cells.codes))
+    return pc.if_else(marked, None, values)
+
+
+def as_float(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def tidy(label: Any) -> str:
+    """A label without stray spaces or invisible characters."""
+    text = label if isinstance(label, str) else str(label)
+    if not text.isprintable():
+        text = text.translate(_INVISIBLE)
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def fold(label: Any) -> str:
+    """What all spellings of one label share: `Yes` and `yes `, or 2 and `2.0`."""
+    text = unicodedata.normalize("NFKC", tidy(label)).casefold()
+    whole = text.endswith("0") and _WHOLE_WITH_POINT.fullmatch(text)
+    return whole[1] if whole else text
+
+
+def quoted(cell: Any) -> str:
+    """A cell for a one-line message."""
+    text = str(cell)
+    return repr(text if len(text) <= 40 else text[:37] + "...")
