@@ -7,8 +7,9 @@ modules beside this one.
 
 import hashlib
 import os
-from collections.abc import Callable
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from platformdirs import user_cache_path
 import automl
 
 _ROOT = Path(__file__).parent
+_region_lock = threading.Lock()
+_region_process: int | None = None
 
 
 @cache
@@ -80,3 +83,27 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     dispatcher: Any = numba.njit(**(defaults | options))(function)
     dispatcher._cache = _Cache(function)
     return dispatcher
+
+
+@contextmanager
+def parallel_region(threads: int) -> Iterator[int]:
+    """Yield how many threads `prange` may use in the block. With 1, do not enter `prange`.
+
+    Numba's `workqueue` layer aborts when two threads enter it, and OpenMP cannot restart in a
+    forked child. So one caller at a time gets the threads, and only in the first process.
+    """
+    global _region_process
+    threads = min(threads, numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    forked = _region_process not in (None, os.getpid())
+    if threads < 2 or forked or not _region_lock.acquire(blocking=False):
+        yield 1
+        return
+    try:
+        _region_process, before = os.getpid(), numba.get_num_threads()
+        numba.set_num_threads(threads)
+        try:
+            yield threads
+        finally:
+            numba.set_num_threads(before)
+    finally:
+        _region_lock.release()
