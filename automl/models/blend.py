@@ -31,6 +31,8 @@ class Blend:
     scale: float = 1.0
     #: The chosen setting, for the user to read.
     params: Params = field(default_factory=dict)
+    #: Calibrates the mean of probabilities: see `temper`.
+    temperature: float = 1.0
 
     def unpack(self, algorithms: Mapping[str, Algorithm], *, trust: bool) -> BlendedModel:
         models = []
@@ -40,7 +42,7 @@ class Blend:
             except InputError as error:
                 raise InputError(f"Cannot open the {name!r} model. {error}") from error
         weights = [member.weight for member in self.members]
-        return BlendedModel(models, weights, self.offset, self.scale)
+        return BlendedModel(models, weights, self.offset, self.scale, self.temperature)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +53,7 @@ class BlendedModel(Model):
     weights: Sequence[float]
     offset: float = 0.0
     scale: float = 1.0
+    temperature: float = 1.0
 
     def predict(self, table: Table, threads: int) -> np.ndarray:
         total = sum(self.weights)
@@ -61,5 +64,15 @@ class BlendedModel(Model):
         mean = next(shares)
         for share in shares:
             mean += share
+        if mean.ndim == 1:
+            return mean * self.scale + self.offset
         # Shares that sum to 1 can round to just above it, which scikit-learn's metrics refuse.
-        return mean * self.scale + self.offset if mean.ndim == 1 else np.minimum(mean, 1, out=mean)
+        return temper(np.minimum(mean, 1, out=mean), self.temperature)
+
+
+def temper(predictions: np.ndarray, temperature: float) -> np.ndarray:
+    """Probabilities made sharper, by a temperature below 1, or softer, by one above it."""
+    if temperature == 1:
+        return predictions
+    powers = predictions ** (1 / temperature)
+    return powers / powers.sum(axis=1, keepdims=True)

@@ -87,7 +87,7 @@ def test_a_rare_binary_class_reduces_the_folds(metric):
 def test_a_class_too_rare_for_the_metric_is_named():
     y = np.repeat([0, 1, 2], [10, 10, 2])
     assert split(y).outer_folds == 5
-    assert split(y[10:] - 1, metric="log_loss").inner_folds == 5
+    assert split(y[10:] - 1, metric="log_loss").outer_folds == 2
     with pytest.raises(InputError, match=r"1 row of class 'c'.*roc_auc needs every class"):
         split(y, metric="roc_auc")
 

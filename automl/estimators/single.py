@@ -1,0 +1,142 @@
+"""`Classifier` and `Regressor`: any one algorithm at one setting, as a scikit-learn estimator."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from sklearn.utils import Tags
+
+from automl.contract.algorithm import Algorithm, FitContext
+from automl.contract.fold import Fold
+from automl.cpus import cpu_budget
+from automl.errors import InputError, unknown_name
+from automl.estimators.base import Classifying, Estimator, Regressing
+from automl.estimators.inputs import as_features, as_seed, as_target, as_weights, is_path
+from automl.models.blend import Blend, Member
+from automl.models.packing import pack_model
+from automl.registry import load_registry
+from automl.tables.problem import Problem
+from automl.tables.schema import Schema
+
+_OWN_PARAMS = ("algorithm", "n_jobs", "random_state")
+
+
+class _OneAlgorithm(Estimator):
+    def __init__(
+        self,
+        algorithm: str | Algorithm = "xgb_style",
+        *,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+        **params: Any,
+    ) -> None:
+        vars(self).update(
+            algorithm=algorithm, n_jobs=n_jobs, random_state=random_state, _params=params
+        )
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit on a DataFrame, array or sparse matrix; or stream a file, whose target `y` names."""
+        algorithm = self._find_algorithm()
+        context = FitContext(as_seed(self.random_state), cpu_budget(self.n_jobs))
+        problem = self._stream(X, y) if is_path(X) else self._wrap(X, y)
+        if problem.task not in algorithm.tasks:
+            tasks = ", ".join(algorithm.tasks)
+            raise InputError(f"{algorithm.name!r} does no {problem.task} tasks, only {tasks}.")
+        weights = as_weights(sample_weight, len(problem.y))
+        train = Fold(problem.table, problem.y, problem.task, problem.n_classes, weights)
+        model = algorithm.fit(train, None, {**algorithm.defaults, **self._params}, context)
+        self._keep(problem, model, y)
+        vars(self).update(_fitted_setting=(algorithm.name, dict(self._params)), _details=None)
+        return self
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in _OWN_PARAMS} | self._params
+
+    def set_params(self, **params: Any) -> Self:
+        """Names are checked by `fit`, since the algorithm that they belong to may yet change."""
+        own = {name: params.pop(name) for name in _OWN_PARAMS if name in params}
+        vars(self).update(own, _params=self._params | params)
+        return self
+
+    def _find_algorithm(self) -> Algorithm:
+        algorithm = self.algorithm
+        if not isinstance(algorithm, Algorithm):
+            algorithm = load_registry().algorithms.find(algorithm)
+        for name in self._params:
+            if name not in algorithm.defaults and name not in algorithm.other_params:
+                valid = [*algorithm.defaults, *algorithm.other_params, *_OWN_PARAMS]
+                raise unknown_name(f"{algorithm.name} parameter", name, valid)
+        return algorithm
+
+    def _wrap(self, X: Any, y: Any) -> Problem:
+        X = as_features(X)
+        target, encoded = as_target(y, X.shape[0], classify=isinstance(self, Classifying))
+        schema = Schema.infer_all(X)
+        return Problem(schema.apply(X), encoded, schema, target)
+
+    def _stream(self, path: Any, column: Any) -> Problem:
+        from automl.tables.streaming import stream_problem
+
+        if not isinstance(column, str):
+            raise InputError("With a file's path as X, y must be the name of its target column.")
+        task = "classification" if isinstance(self, Classifying) else "regression"
+        problem = stream_problem(path, column, task)
+        for note in problem.notes:
+            warnings.warn(note.text, stacklevel=3)
+        return problem
+
+    def _blends_and_winner(self) -> tuple[Mapping[str, Blend], str]:
+        name, params = self._fitted_setting
+        return {name: Blend([Member(name, 1.0, pack_model(self._model))], params=params)}, name
+
+    def _model_details(self) -> Mapping[str, Any]:
+        """Made on first use: naming a million coefficients takes longer than some fits."""
+        if not self.__sklearn_is_fitted__():
+            return {}
+        if self._details is None:
+            details = {f"{name}_": value for name, value in self._model.details().items()}
+            vars(self).update(_details=details)
+        return self._details
+
+    def __getattr__(self, name: str) -> Any:
+        if not name.startswith("_"):
+            found = self._model_details() if name.endswith("_") else self._params
+            if name in found:
+                return found[name]
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_") or name.endswith("_") or hasattr(type(self), name):
+            super().__setattr__(name, value)
+        else:
+            self.set_params(**{name: value})
+
+    def __dir__(self) -> Iterable[str]:
+        return [*super().__dir__(), *self._params, *self._model_details()]
+
+
+class Classifier(Classifying, _OneAlgorithm):
+    """One algorithm as a classifier: `Classifier("xgb_style", max_depth=6).fit(X, y)`.
+
+    Other keywords are the algorithm's parameters. `n_jobs` is the number of threads, all cores by
+    default. What the fitted model can tell, such as `coef_`, appears as attributes.
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.poor_score = self.algorithm == "baseline"
+        return tags
+
+
+class Regressor(Regressing, _OneAlgorithm):
+    """One algorithm as a regressor: `Regressor("lasso", reg_lambda=0.01).fit(X, y).coef_`.
+
+    The arguments are those of `Classifier`.
+    """
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.regressor_tags.poor_score = self.algorithm == "baseline"
+        return tags

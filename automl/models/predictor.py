@@ -1,0 +1,128 @@
+"""Applies fitted models to new rows, through the schema that they were fitted with."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections import Counter
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from automl.contract.model import Model
+from automl.cpus import cpu_budget
+from automl.errors import InputError, unknown_name
+from automl.models.blend import Blend
+from automl.registry import PluginFile, load_registry
+from automl.tables.problem import TableOptions
+
+if TYPE_CHECKING:
+    from automl.tables.schema import Schema
+    from automl.tables.target import Target
+
+
+class Predictor:
+    """The models of one run. It predicts with `winner` unless it is told an algorithm.
+
+    `X` is a DataFrame, an array, a sparse matrix or a file's path. `counts`, if given, gains the
+    numbers of unseen levels and missing values; otherwise unseen levels raise a warning.
+    """
+
+    def __init__(
+        self,
+        schema: Schema,
+        target: Target,
+        blends: Mapping[str, Blend],
+        winner: str,
+        *,
+        plugins: tuple[PluginFile, ...] = (),
+        trust: bool = False,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.schema, self.target, self.blends, self.winner = schema, target, blends, winner
+        self.plugins, self.trust, self.n_jobs = plugins, trust, n_jobs
+        self._models: dict[str, Model] = {}
+
+    @property
+    def algorithms(self) -> list[str]:
+        return list(self.blends)
+
+    @property
+    def classes_(self) -> np.ndarray:
+        """The classes in the order of `predict_proba`'s columns. Of two, the last is positive."""
+        if self.target.task == "regression":
+            raise AttributeError("A regression model has no classes_.")
+        return self.target.decode(np.arange(len(self.target.classes)))
+
+    def predict(
+        self, X: Any, algorithm: str | None = None, *, counts: Counter[str] | None = None
+    ) -> np.ndarray:
+        """A value or the most probable class for each row, in order."""
+        outputs = self._outputs(X, algorithm, counts)
+        return outputs if outputs.ndim == 1 else self.target.decode(most_probable(outputs))
+
+    def predict_proba(
+        self, X: Any, algorithm: str | None = None, *, counts: Counter[str] | None = None
+    ) -> np.ndarray:
+        """(rows, classes) probabilities."""
+        if self.target.task == "regression":
+            raise InputError("A regression model gives no probabilities. Use predict.")
+        return self._outputs(X, algorithm, counts)
+
+    def model(self, algorithm: str | None = None) -> Model:
+        """One algorithm's model, which is unpacked on first use."""
+        name = self.winner if algorithm is None else algorithm
+        if name not in self._models:
+            if name not in list(self.blends):
+                raise unknown_name("saved model", name, self.blends)
+            # Without files, this is the call that the rest of the process has cached.
+            registry = load_registry(self.plugins) if self.plugins else load_registry()
+            self._models[name] = self.blends[name].unpack(registry.algorithms, trust=self.trust)
+        return self._models[name]
+
+    def _outputs(self, X: Any, algorithm: str | None, counts: Counter[str] | None) -> np.ndarray:
+        found: Counter[str] = Counter() if counts is None else counts
+        model, threads = self.model(algorithm), cpu_budget(self.n_jobs)
+        outputs = apply_model(model, self.schema, self.target, X, threads, found)
+        unseen = [f"{count:,} {what}" for what, count in found.items() if what.startswith("unseen")]
+        if counts is None and unseen:
+            warnings.warn(f"Treated as missing: {', '.join(unseen)}.", stacklevel=3)
+        return outputs
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"blends": dict(self.blends), "_models": {}}
+
+    def __repr__(self) -> str:
+        return f"<Predictor of {self.target.name!r} ({self.target.task}) by {self.winner}>"
+
+
+def apply_model(
+    model: Model,
+    schema: Schema,
+    target: Target,
+    X: Any,
+    threads: int,
+    counts: Counter[str] | None = None,
+) -> np.ndarray:
+    """`Model.predict` on raw rows. A file is read a batch at a time."""
+    if not isinstance(X, str | os.PathLike):
+        table = schema.apply(X, counts)
+        return model.predict(table, threads) if table.n_rows else _no_outputs(target)
+    from automl.tables.streaming import read_batches
+
+    tables = (schema.apply(batch, counts) for batch in read_batches(X, schema, TableOptions()))
+    return np.concatenate(
+        [_no_outputs(target), *(model.predict(table, threads) for table in tables if table.n_rows)]
+    )
+
+
+def most_probable(probabilities: np.ndarray) -> np.ndarray:
+    """Each row's class number; the first of equals."""
+    if probabilities.shape[1] == 2:  # several times as fast as argmax along so short an axis
+        return (probabilities[:, 1] > probabilities[:, 0]).view(np.int8)
+    return probabilities.argmax(axis=1)
+
+
+def _no_outputs(target: Target) -> np.ndarray:
+    return np.empty((0, len(target.classes)) if target.classes else 0)

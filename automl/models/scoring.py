@@ -1,0 +1,96 @@
+"""Scores a file a batch at a time, so that memory does not grow with its length."""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from itertools import count
+from pathlib import Path
+from typing import IO, Any
+
+import pandas as pd
+
+from automl.errors import InputError
+from automl.files import replacing
+from automl.models.predictor import Predictor, most_probable
+from automl.tables.export import write_csv
+from automl.tables.names import check_unique, find_columns
+from automl.tables.problem import TableOptions
+from automl.tables.streaming import read_batches
+
+_OTHER_FORMATS = {".arff", ".bz2", ".gz", ".json", ".ods", ".tsv", ".xls", ".xlsx", ".xz", ".zip"}
+WriteBatch = Callable[[pd.DataFrame], None]
+
+
+def score_file(
+    predictor: Predictor, source: Path, out: Path | None, options: TableOptions, keep: Sequence[str]
+) -> tuple[int, Counter[str]]:
+    """Write the `keep` columns and the predictions to `out`, or print them.
+
+    Returns the number of rows, and the counts of unseen levels and missing values.
+    """
+    if out is not None:
+        _check_destination(out, source)
+    n_rows, counts = 0, Counter[str]()
+    with _writer(out) as write:
+        for batch in read_batches(source, predictor.schema, options):
+            kept = batch.iloc[:, find_columns(keep, list(batch.columns))].reset_index(drop=True)
+            scored = pd.concat([kept, _predictions(predictor, batch, counts)], axis=1)
+            check_unique(list(scored.columns))
+            write(scored)
+            n_rows += len(scored)
+    return n_rows, counts
+
+
+def _check_destination(out: Path, source: Path) -> None:
+    if out.is_dir():
+        raise InputError(f"--out must name a file, and {str(out)!r} is a folder.")
+    if out.exists() and source.exists() and out.samefile(source):
+        raise InputError(f"--out would overwrite the input, {str(source)!r}. Name another file.")
+    if out.suffix.lower() in _OTHER_FORMATS:
+        raise InputError(f"Predictions are written as .csv or .parquet, not as {out.suffix}.")
+
+
+def _predictions(predictor: Predictor, batch: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:
+    if not (classes := predictor.target.classes):
+        return pd.DataFrame({"prediction": predictor.predict(batch, counts=counts)})
+    probabilities = predictor.predict_proba(batch, counts=counts)
+    frame = pd.DataFrame(probabilities, columns=[f"probability_{label}" for label in classes])
+    labels = pd.Categorical.from_codes(most_probable(probabilities), pd.Index(predictor.classes_))
+    frame.insert(0, "prediction", labels)
+    return frame
+
+
+@contextmanager
+def _writer(out: Path | None) -> Iterator[WriteBatch]:
+    with ExitStack() as stack:
+        file: IO[Any]
+        if out is None:
+            file = sys.stdout
+        elif out.exists() and not out.is_file():  # a pipe or a device cannot be replaced
+            file = stack.enter_context(out.open("wb"))
+        else:
+            out.parent.mkdir(parents=True, exist_ok=True)
+            file = stack.enter_context(replacing(out.resolve()))
+        if out is not None and out.suffix.lower() in (".parquet", ".pq"):
+            yield _parquet_writer(file, stack)
+        else:
+            batches = count()
+            yield lambda frame: write_csv(frame, file, header=next(batches) == 0)
+
+
+def _parquet_writer(file: IO[Any], stack: ExitStack) -> WriteBatch:
+    import pyarrow as pa
+    from pyarrow.parquet import ParquetWriter
+
+    writer = None
+
+    def write(frame: pd.DataFrame) -> None:
+        nonlocal writer
+        table = pa.Table.from_pandas(frame, writer and writer.schema, preserve_index=False)
+        writer = writer or stack.enter_context(ParquetWriter(file, table.schema))
+        writer.write_table(table)
+
+    return write
