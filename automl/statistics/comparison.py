@@ -9,9 +9,9 @@ from typing import Literal
 
 import numpy as np
 
-from automl.records.types import ALL_ROWS, DatasetRecord, Status, TrialRecord, best_trial
+from automl.records.types import ALL_ROWS, ENSEMBLE, DatasetRecord, Status, TrialRecord, best_trial
 from automl.statistics.entries import Entry, score_of, shared_splits
-from automl.statistics.paired import Estimate, Spread, corrected_estimate
+from automl.statistics.paired import Spread, corrected_estimate
 
 ALPHA = 0.05
 #: A gap below this share of the best error is of no practical account.
@@ -49,6 +49,10 @@ class Standing:
     @property
     def algorithm(self) -> str:
         return self.entry.algorithm
+
+    @property
+    def is_ensemble(self) -> bool:
+        return self.algorithm == ENSEMBLE
 
     @property
     def tied_with_best(self) -> bool:
@@ -159,7 +163,8 @@ def _standing(dataset: DatasetRecord, entry: Entry, splits: Sequence[int]) -> St
 
 def _default_score(study: Sequence[TrialRecord]) -> float:
     first = study[0]
-    return score_of(first) if first.number == 0 and first.status == "ok" else math.nan
+    is_default = first.number == 0 and first.algorithm != ENSEMBLE
+    return score_of(first) if is_default and first.status == "ok" else math.nan
 
 
 def _has_unit_scale(dataset: DatasetRecord) -> bool:
@@ -174,16 +179,21 @@ def _judge(
     best = scored[0]
     judged = [replace(best, verdict="best")]
     for row in scored[1:]:
-        low, high = _estimate(dataset, splits, row.entry, best.entry).interval(alpha)
+        gap = corrected_estimate(*_evidence(dataset, splits, row.entry, best.entry))
+        low, high = gap.interval(alpha)
         verdict: Verdict = "equal" if high <= margin else "worse" if low > 0 else "too little data"
         judged.append(replace(row, verdict=verdict, gap_low=low, gap_high=high))
     return [_with_interval(dataset, splits, row) for row in judged]
 
 
 def _with_interval(dataset: DatasetRecord, splits: Sequence[int], row: Standing) -> Standing:
-    error = _estimate(dataset, splits, row.entry)
-    least, most = error.interval(ALPHA)
-    if error.mean >= 0 > least:  # nothing is better than perfect
+    errors, test_to_train, expected = _evidence(dataset, splits, row.entry)
+    # The wider of the two: inner folds understate how much an unstable learner varies.
+    spreads = [expected, None] if len(errors) > 1 else [expected]
+    least, most = min(
+        corrected_estimate(errors, test_to_train, spread).interval(ALPHA) for spread in spreads
+    )
+    if errors.mean() >= 0 > least:  # nothing is better than perfect
         least = 0.0
     if most == 0 and dataset.classes and _has_unit_scale(dataset):
         # No mistake in n rows shows no spread, yet a rate of 3 / n would often give none either.
@@ -193,10 +203,10 @@ def _with_interval(dataset: DatasetRecord, splits: Sequence[int], row: Standing)
     return replace(row, ci_low=low, ci_high=high)
 
 
-def _estimate(
+def _evidence(
     dataset: DatasetRecord, splits: Sequence[int], entry: Entry, rival: Entry | None = None
-) -> Estimate:
-    """The error of `entry` or, paired by fold, how far it exceeds that of `rival`."""
+) -> tuple[np.ndarray, float, Spread | None]:
+    """What `corrected_estimate` takes, for the errors of `entry` less those of any `rival`."""
     outer, variances, degrees_of_freedom = [], [], 0
     for split in splits:
         errors = _errors(dataset, entry.chosen[split])
@@ -213,7 +223,7 @@ def _estimate(
             degrees_of_freedom += len(inner) - 1
     expected = Spread(float(np.mean(variances)), degrees_of_freedom) if variances else None
     training_rows, test_rows = np.mean([dataset.split_sizes[split] for split in splits], axis=0)
-    return corrected_estimate(np.array(outer), test_rows / training_rows, expected)
+    return np.array(outer), test_rows / training_rows, expected
 
 
 def _errors(dataset: DatasetRecord, trial: TrialRecord) -> np.ndarray:

@@ -117,8 +117,9 @@ def suite_conclusion(ranking: Ranking) -> list[str]:
     first, tables = rated[0], _count(ranking.n_tables, "table")
     rivals = ranking.close_to_first
     sentences = [
-        f"{first.algorithm} ranks first over {tables}"
-        + (", but its lead is not certain." if rivals else ", clearly."),
+        f"{first.algorithm} ranks first over {tables}, but its lead is not certain."
+        if rivals
+        else f"{first.algorithm} is clearly the best over {tables}.",
         f"Its Elo is {first.elo:.0f} (95% interval {first.elo_low:.0f} to {first.elo_high:.0f}). "
         f"It has the best score on {first.best} of its {_count(first.datasets, 'table')}, "
         f"and is best or tied on {first.tied_with_best}.",
@@ -156,6 +157,13 @@ def _table_warnings(comparison: Comparison) -> Iterator[str]:
             yield f"{row.algorithm} failed ({row.status.replace('_', ' ')}). {reason}".strip()
     if unfinished := [row for row in comparison.standings if row.status == "unfinished"]:
         yield f"The run ended before {_names(unfinished)} could be scored."
+    hurried = [
+        row
+        for row in comparison.scored
+        if any(row.entry.chosen[split].cut_short_at is not None for split in comparison.splits)
+    ]
+    if hurried:
+        yield f"A time limit stopped fits of {_names(hurried)} early. More time may score better."
     if 0 < len(comparison.splits) < len(dataset.split_sizes):
         yield (
             f"Scores rest on the {len(comparison.splits)} of {len(dataset.split_sizes)} outer "

@@ -49,18 +49,14 @@ def corrected_estimate(
     count = len(values)
     spread = Spread(float(np.var(values, ddof=1)), count - 1) if count > 1 else None
     if expected is not None:
-        spread = expected if spread is None else _at_least(spread, expected)
+        spread = expected if spread is None else _steadied(spread, expected)
     variance, degrees_of_freedom = spread or (math.nan, math.nan)
     standard_error = math.sqrt(variance * (1 / count + test_to_train))
     return Estimate(float(np.mean(values)), standard_error, degrees_of_freedom)
 
 
-def _at_least(seen: Spread, expected: Spread) -> Spread:
-    """The larger variance. Only the excess over `expected` rests on the few values seen."""
-    if seen.variance <= expected.variance:
-        return expected
-    explained = expected.variance / seen.variance
-    # Satterthwaite's degrees of freedom for a sum of two variances.
-    doubt = explained**2 / expected.degrees_of_freedom
-    doubt += (1 - explained) ** 2 / seen.degrees_of_freedom
-    return Spread(seen.variance, 1 / doubt)
+def _steadied(seen: Spread, expected: Spread) -> Spread:
+    """The larger variance. The other evidence counts for the share of it that it explains."""
+    variance = max(seen.variance, expected.variance)
+    explained = expected.variance / variance if variance else 1.0
+    return Spread(variance, seen.degrees_of_freedom + explained * expected.degrees_of_freedom)

@@ -31,7 +31,7 @@ class Axis:
         if log and high > 3 * low:
             stretch = math.exp(_PADDING * (math.log(high) - math.log(low)))
             return cls(label, low / stretch, high * stretch, True, unit)
-        constant = math.isclose(low, high, rel_tol=1e-12)
+        constant = math.isclose(low, high, rel_tol=1e-10)
         padding = _PADDING * ((abs(high) or 1) if constant else high - low)
         return cls(label, low - padding, high + padding, unit=unit)
 
@@ -68,5 +68,5 @@ class Axis:
             return f"{value * 1000:g} ms" if 0 < abs(value) < 1 else f"{value:g} s"
         for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
             if size <= abs(value) < 1e12 and max(-self.low, self.high) >= 1e4:
-                return f"{value / size:g}{suffix}"
-        return f"{value:zg}".replace("e-0", "e-")
+                return f"{value / size:.14g}{suffix}"
+        return f"{value:z.14g}".replace("e-0", "e-")

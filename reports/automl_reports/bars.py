@@ -26,11 +26,10 @@ def _bars(intervals: np.ndarray, shown: np.ndarray) -> list[Bar | None]:
     """`intervals` has a row of (low, middle, high) for each bar; `shown` sets the scale."""
     axis = Axis.around("", shown)
     intervals = np.where(np.isnan(intervals), intervals[:, 1:2], intervals)
+    percents = (100 * axis.share(intervals)).round(1)
     return [
-        None
-        if np.isnan(row[1])
-        else Bar(*(100 * axis.share(row)).round(1), not axis.low <= row[1] <= axis.high)
-        for row in intervals
+        None if np.isnan(middle) else Bar(low, middle, high, not axis.low <= value <= axis.high)
+        for (low, middle, high), value in zip(percents, intervals[:, 1], strict=True)
     ]
 
 
@@ -48,9 +47,11 @@ def elo_bars(ranking: automl.Ranking) -> list[Bar | None]:
 
 def importance_bars(
     importances: Mapping[str, Sequence[float]],
-) -> list[tuple[str, float, Bar | None]]:
-    """The columns that matter most, each with its mean and a bar of one deviation either way."""
+) -> tuple[float, list[tuple[str, float, Bar | None]]]:
+    """Where zero lies, and the columns that matter most, each with its mean and its bar."""
     names = sorted(importances, key=lambda name: -importances[name][0])[:_MOST_IMPORTANCES]
     means, deviations = np.reshape([importances[name] for name in names], (-1, 2)).T
     intervals = np.column_stack([means - deviations, means, means + deviations])
-    return list(zip(names, means, _bars(intervals, np.append(intervals, 0)), strict=True))
+    shown = np.append(intervals, 0)
+    zero = round(100 * float(Axis.around("", shown).share(0)), 1)
+    return zero, list(zip(names, means, _bars(intervals, shown), strict=True))

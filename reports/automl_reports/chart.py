@@ -16,7 +16,7 @@ from automl_reports.axes import Axis
 
 N_COLOURS = 12
 _TOP, _RIGHT, _BOTTOM = 10, 14, 40
-_LETTER_WIDTH, _LINE_HEIGHT = 6.3, 13
+_LETTER_WIDTH, _LINE_HEIGHT = 6.6, 13
 _LONGEST_LABEL = 22
 
 
@@ -71,7 +71,7 @@ class Chart:
 
     @property
     def size(self) -> tuple[int, int]:
-        return (290, 190) if self.small else (420, 300)
+        return (270, 180) if self.small else (370, 290)
 
     @property
     def frame(self) -> tuple[int, int, int, int]:
@@ -83,6 +83,14 @@ class Chart:
     @property
     def legend(self) -> list[Series]:
         return [series for series in self.series if series.name and series.kind != "marks"]
+
+    @property
+    def x_ticks(self) -> list[tuple[int, str]]:
+        """(position, text): every tick or, where their texts would touch, every other one."""
+        left, _, right, _ = self.frame
+        ticks = [(round(left + share * (right - left)), text) for share, text in self.x.ticks()]
+        labels = [Label(f"{text} ", x, 0, (x, 0)) for x, text in ticks]
+        return ticks[:: 2 if any(map(Label.overlaps, labels, labels[1:])) else 1]
 
     def points(self, series: Series) -> list[tuple[float, float]]:
         left, top, right, bottom = self.frame

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,7 +23,9 @@ def render_html(results: automl.Results) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters.update(number=number_text, shortened=shortened, setting=_setting_text)
+    environment.filters.update(
+        number=number_text, shortened=shortened, setting=_setting_text, blend=_blend_text
+    )
     datasets = results.records.datasets
     algorithms = dict.fromkeys(name for dataset in datasets for name in dataset.algorithms)
     colours = {name: index % N_COLOURS for index, name in enumerate(algorithms)}
@@ -59,3 +62,16 @@ def _setting_text(params: Mapping[str, Any]) -> str:
         for name, value in params.items()
     ]
     return ", ".join(texts) or "its defaults"
+
+
+def _blend_text(params: Mapping[str, Any]) -> str:
+    """The ensemble's members, by algorithm, heaviest first."""
+    weights: dict[str, list[float]] = defaultdict(list)
+    for algorithm, _, weight in params.get("members", ()):
+        weights[algorithm].append(weight)
+    members = " + ".join(
+        f"{sum(shares):.0%} {algorithm}" + f" ({len(shares)} settings)" * (len(shares) > 1)
+        for algorithm, shares in sorted(weights.items(), key=lambda member: -sum(member[1]))
+    )
+    temperature = params.get("temperature") or 1
+    return members + f", temperature={temperature:.3g}" * (temperature != 1)

@@ -66,7 +66,8 @@ class Predictions:
                 )
                 # Even steps along the curve itself, which also keep its corner.
                 kept = np.unique((curve.sum(axis=0) * 150).astype(int), return_index=True)[1]
-                lines.append(Series("line", *curve[:, kept], colour, self.classes[number]))
+                name = self.classes[number] if len(self.classes) > 2 else ""
+                lines.append(Series("line", curve[0, kept], curve[1, kept], colour, name))
         caption = "The nearer the top left corner, the better. The dashed line is chance."
         if len(self.classes) > 2:
             caption += f" Each of the {len(lines)} commonest classes stands against the rest."
@@ -84,10 +85,11 @@ class Predictions:
         x, y = calibration_curve(happened, stated, self.weights)
         return Chart(
             "Calibration",
-            *map(_unit_axis, labels),
+            _unit_axis(labels[0]),
+            _unit_axis(labels[1]),
             [_DIAGONAL, Series("line", x, y, 0), Series("marks", x, y, 0)],
             "On the dashed line, a probability means what it says. "
-            "Each mark holds about as many rows.",
+            "The marks stand for groups of rows of about equal size.",
         )
 
     def _residual_chart(self) -> Chart:

@@ -53,8 +53,10 @@ def _cost_chart(
         Axis.around(f"time to {step}, all inner folds", seconds, log=True, unit="s"),
         Axis.around(label, errors, log=min(errors) > 0),
         [Series("guide", *_steps(*front.T)), *marks],
-        "Lower left is better. The dashed line is the Pareto front: nothing is both faster and "
-        "more accurate than an algorithm on it.",
+        "Lower left is better. Nothing is both faster and more accurate than an algorithm on the "
+        "dashed line, the Pareto front."
+        if step == "fit"
+        else "The time to predict one split's test rows.",
     )
 
 
@@ -73,6 +75,8 @@ def _steps(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def progress_charts(comparison: automl.Comparison, colours: Colours) -> Iterator[Chart]:
     lines, ends = [], []
     for row in contenders(comparison):
+        if row.is_ensemble:  # its search is everyone else's
+            continue
         seconds, scores = comparison.progress(row)
         changes = np.append(np.diff(scores, prepend=np.nan)[:-1] != 0, True)
         colour = colours[row.algorithm]
@@ -92,7 +96,7 @@ def progress_charts(comparison: automl.Comparison, colours: Colours) -> Iterator
 
 
 def parameter_charts(comparison: automl.Comparison, colours: Colours) -> Iterator[Chart]:
-    for row in comparison.scored:
+    for row in (row for row in comparison.scored if not row.is_ensemble):
         drawn = dict.fromkeys(name for trial in row.trials for name in trial.params)
         varied = [name for name in drawn if len(set(_values(row.trials, name)) - {None}) > 1]
         for name in [name for name in _MAIN_PARAMETERS if name in varied] or varied[:2]:
@@ -107,32 +111,29 @@ def _values(trials: Sequence[Any], name: str) -> list[float | None]:
 def _parameter_chart(
     comparison: automl.Comparison, row: automl.Standing, name: str, colour: int
 ) -> Iterator[Chart]:
-    dots: dict[str, list[tuple[float, float]]] = {"faint": [], "dots": [], "marks": []}
+    dots = list(_dots(row, name))
+    if len(dots) < 2:
+        return
+    kinds, values, gaps = map(np.array, zip(*dots, strict=True))
+    scores = row.inner_score + gaps
+    shown = np.abs(gaps) <= 3 * np.quantile(np.abs(gaps), 0.8)  # a wild trial flattens the rest
+    positive = values[values > 0]
+    log = values.min() >= 0 and positive.size > 0 and positive.max() > 8 * positive.min()
+    series = []
+    for kind in ("faint", "dots", "marks"):
+        places = np.flatnonzero(kinds == kind)
+        places = places[thinned(len(places), _MOST_DOTS)]
+        series.append(Series(kind, values[places], scores[places], colour))
+    up = Axis.around(f"inner {comparison.metric_label}", scores[shown])
+    yield Chart(row.algorithm, Axis.around(name, values, log), up, series, small=True)
+
+
+def _dots(row: automl.Standing, name: str) -> Iterator[tuple[str, float, float]]:
+    """A trial's kind of dot, its value, and its gap to the chosen trial on the same folds."""
     for split, chosen in row.entry.chosen.items():
         study = row.entry.studies[split]
         for trial, value in zip(study, _values(study, name), strict=True):
             if value is not None and trial.status in ("ok", "pruned") and trial.fold_scores:
-                # Folds differ in difficulty, so a pruned trial is placed by its gap on its own.
                 same_folds = chosen.fold_scores[: len(trial.fold_scores)]
-                gap = trial.inner_score - sum(same_folds) / len(same_folds)
                 kind = "marks" if trial is chosen else "dots" if trial.status == "ok" else "faint"
-                dots[kind].append((value, row.inner_score + gap))
-    everything = np.array([dot for group in dots.values() for dot in group])
-    if len(everything) < 2:
-        return
-    values, scores = everything.T
-    gaps = np.abs(scores - row.inner_score)
-    shown = scores[gaps <= 3 * np.quantile(gaps, 0.8)]  # a wild trial would flatten the rest
-    positive = values[values > 0]
-    log = values.min() >= 0 and positive.size > 0 and positive.max() > 8 * positive.min()
-    yield Chart(
-        row.algorithm,
-        Axis.around(name, values, log),
-        Axis.around(f"inner {comparison.metric_label}", shown),
-        [
-            Series(kind, *np.array(group)[thinned(len(group), _MOST_DOTS)].T, colour)  # type: ignore[arg-type]
-            for kind, group in dots.items()
-            if group
-        ],
-        small=True,
-    )
+                yield kind, value, trial.inner_score - sum(same_folds) / len(same_folds)

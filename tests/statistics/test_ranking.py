@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+from autorank import autorank
+from bencheval.evaluator import BenchmarkEvaluator
+
+from automl.statistics.elo import elo_ratings, pairwise_wins
+from automl.statistics.friedman import RankTest
+from automl.statistics.ranking import split_errors
+from tests.statistics.made_up import suite_results, table_results
+
+
+@pytest.fixture(scope="module")
+def tables():
+    """Twelve tables with unequal numbers of splits, and with ties."""
+    random = np.random.default_rng(0)
+    return {
+        f"table_{index}": {
+            name: (2 + 0.1 * place + random.normal(0, 0.4, 2 + index % 3)).round(1).tolist()
+            for place, name in enumerate("abcde")
+        }
+        for index in range(12)
+    }
+
+
+def test_agrees_with_bencheval(tables):
+    errors = pd.DataFrame(
+        [
+            (name, algorithm, split, error)
+            for name, scores in tables.items()
+            for algorithm, by_split in scores.items()
+            for split, error in enumerate(by_split)
+        ],
+        columns=["task", "method", "split", "metric_error"],
+    )
+    oracle = BenchmarkEvaluator(columns_to_agg_extra=None, seed_column="split")
+    expected = oracle.leaderboard(errors, elo_kwargs={"BOOTSTRAP_ROUNDS": 1}).sort_index()
+    results = suite_results(tables)
+    ours = results.ranking.set_index("algorithm").sort_index()
+
+    wins = sum(
+        pairwise_wins(split_errors(comparison)[list("abcde")].to_numpy()).mean(axis=0)
+        for comparison in results.comparisons.values()
+    )
+    assert elo_ratings(wins, prior=0) == pytest.approx(expected["elo"].to_numpy(), abs=0.06)
+    assert elo_ratings(wins) == pytest.approx(ours["elo"].to_numpy())
+    for mine, theirs in [("mean_rank", "rank"), ("win_rate", "winrate"), ("improvability",) * 2]:
+        assert ours[mine].to_numpy() == pytest.approx(expected[theirs].to_numpy())
+    rates = results.overall.win_rates
+    expected_rates = oracle.compute_winrate_matrix(errors).loc[rates.index, rates.columns]
+    np.testing.assert_allclose(rates, expected_rates)
+
+
+def test_rank_test_agrees_with_autorank(tables):
+    means = pd.DataFrame([pd.DataFrame(scores).mean() for scores in tables.values()])
+    expected = autorank(means, order="ascending", force_mode="nonparametric")
+    test = suite_results(tables).overall.rank_test
+    assert test.p_value == pytest.approx(expected.pvalue)
+    assert test.critical_difference == pytest.approx(expected.cd, rel=1e-3)
+    assert test.mean_ranks == pytest.approx(expected.rankdf["meanrank"].to_dict())
+
+
+def test_rank_test_needs_ten_tables(tables):
+    assert suite_results(dict(list(tables.items())[:9])).overall.rank_test is None
+    assert suite_results(dict(list(tables.items())[:10])).overall.rank_test is not None
+
+
+def test_groups_are_the_longest_runs_within_the_critical_difference():
+    test = RankTest({"a": 1, "b": 1.5, "c": 2, "d": 2.8, "e": 5}, 0.01, critical_difference=1.1)
+    assert test.groups == [["a", "b", "c"], ["c", "d"]]
+
+
+def test_failing_does_not_improve_a_rank():
+    def standing(failures):
+        # It fails where it would have done worst.
+        weak = [[2.5] * 3] * 3 + [failures] * 3
+        others = {"good": [1] * 3, "fair": [2] * 3, "poor": [3] * 3}
+        results = suite_results({str(i): {"weak": w, **others} for i, w in enumerate(weak)})
+        return results.ranking.set_index("algorithm").loc["weak"]
+
+    ran, failed = standing([2.9] * 3), standing(["crash", None, None])
+    assert failed.elo < ran.elo
+    assert (ran.mean_rank, failed.mean_rank) == pytest.approx((3, 3.5))
+    assert failed.improvability > ran.improvability
+    assert (failed.failed, failed.datasets) == (3, 6)
+
+
+def test_five_wins_of_five_give_a_finite_elo_and_a_wide_interval():
+    results = suite_results({str(i): {"always": [1] * 3, "never": [2] * 3} for i in range(5)})
+    first, second = results.ranking.itertuples()
+    assert 100 < first.elo - second.elo < 800
+    assert 200 < first.elo_high - first.elo_low < 1500
+    assert first.elo_low < first.elo < first.elo_high
+    assert "not certain" in results.conclusion()[0]
+
+
+def test_nine_wins_of_nine_are_a_clear_lead():
+    results = suite_results({str(i): {"always": [1] * 3, "never": [2] * 3} for i in range(9)})
+    assert results.ranking.tied_with_first.tolist() == [True, False]
+    assert results.conclusion()[0] == "always is clearly the best over 9 tables."
+
+
+def test_a_table_weighs_the_same_however_many_splits_it_has():
+    ranking = suite_results(
+        {"long": {"a": [1] * 15, "b": [2] * 15}, "short": {"a": [2] * 3, "b": [1] * 3}}
+    ).ranking
+    assert ranking.elo.tolist() == pytest.approx([1000, 1000])
+
+
+def test_work_that_never_ran_is_no_loss():
+    ranking = suite_results(
+        {
+            "done": {"a": [1, 1], "b": [2, 2], "c": [3, 3]},
+            "cut off": {"a": ["unfinished", None], "b": [2, 2], "c": [3, 3]},
+            "other task": {"b": [2, 2], "c": [3, 3]},
+            "not begun": {"a": [None], "b": [None], "c": [None]},
+        }
+    ).ranking.set_index("algorithm")
+    assert list(ranking.index) == ["a", "b", "c"]
+    assert ranking.loc["a", ["win_rate", "unfinished", "datasets"]].tolist() == [1, 2, 3]
+
+
+def test_one_table_has_no_ranking():
+    assert table_results({"a": [1, 2], "b": [2, 3]}).ranking is None
