@@ -25,4 +25,8 @@ from .models.folder import load as load
 from .models.predictor import Predictor as Predictor
 from .running.api import fit as fit
 from .running.api import run as run
+from .statistics.cells import Cell as Cell
+from .statistics.comparison import Comparison as Comparison
+from .statistics.comparison import Standing as Standing
+from .statistics.ranking import Ranking as Ranking
 from .statistics.results import Results as Results

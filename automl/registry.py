@@ -111,6 +111,7 @@ class Registry:
     """The installed plugins, and any plugin files. `problems` names those that did not load."""
 
     def __init__(self, files: tuple[PluginFile, ...] = ()) -> None:
+        self.files = files
         self.problems: list[str] = []
         self._plugins: dict[str, Plugin] = {}
         self._manager = pluggy.PluginManager("automl")
@@ -142,6 +143,11 @@ class Registry:
     @cached_property
     def report_writers(self) -> Catalogue[ReportWriter]:
         return self._collect("automl_report_writers", "report writer", ReportWriter)
+
+    def all_problems(self) -> list[str]:
+        """`problems`, once every hook has been called."""
+        _ = self.algorithms, self.datasets, self.metrics, self.report_writers
+        return self.problems
 
     def _register(
         self,
@@ -201,7 +207,9 @@ def read_plugin_files(paths: Iterable[str | Path]) -> tuple[PluginFile, ...]:
     return tuple(map(PluginFile.read, paths))
 
 
-@cache
+_registries = cache(Registry)
+
+
 def load_registry(files: tuple[PluginFile, ...] = ()) -> Registry:
     """The registry for these plugin files, made once a process."""
-    return Registry(files)
+    return _registries(files)

@@ -54,6 +54,9 @@ SEARCH_FLAGS = {
     "memory_limit": _flag(str, "--memory-limit", "SIZE", "Per worker, such as 4GB."),
     "scheduler": _flag(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
     "retry_failed": _flag(bool, "--retry-failed", None, "Run failed trials again."),
+    "max_row_seconds": _flag(
+        float, "--max-row-seconds", "SECONDS", "Cap the ensemble's bulk prediction time a row."
+    ),
     **PLUGIN_FLAGS,
 }
 OUTER_FLAGS = {

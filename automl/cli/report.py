@@ -7,19 +7,21 @@ import typer
 
 from automl.cli.options import PLUGIN_FLAGS, with_flags
 
-RunFolder = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
+RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 
 
 @with_flags("given", PLUGIN_FLAGS)
-def report(folder: RunFolder, given: dict[str, Any]) -> int:
+def report(folder: RunPath, given: dict[str, Any]) -> int:
     """Write a run's reports again from its records."""
     from automl.cli.display import print_results
     from automl.records.folder import RunFolder
+    from automl.records.store import require_run
     from automl.registry import load_registry, read_plugin_files
     from automl.statistics.results import Results
 
     writers = load_registry(read_plugin_files(given.get("plugins", ()))).report_writers
-    with RunFolder.existing(folder) as run:
+    require_run(folder)
+    with RunFolder.opened(folder, writers) as run:
         results = Results(run.store.read_run(), folder)
         complete = run.write_reports(results, writers.values())
     print_results(results)
@@ -27,7 +29,7 @@ def report(folder: RunFolder, given: dict[str, Any]) -> int:
 
 
 def export(
-    folder: RunFolder,
+    folder: RunPath,
     out: Annotated[Path, typer.Argument(metavar="FILE", help="The journal file to create.")],
 ) -> None:
     """Export a run's studies for optuna-dashboard."""

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ReportWriter:
-    """`name` is the file's name, and `render` returns its content."""
+    """`name` is the file's name, and `render` returns its content, or None for no file."""
 
     name: str
-    render: Callable[[Results], str | bytes]
+    render: Callable[[Results], str | bytes | None]

@@ -10,10 +10,13 @@ import numpy as np
 
 from automl.contract.fold import Task
 from automl.contract.metric import score_to_error
+from automl.models.blend import Blend
 from automl.tables.problem import Note
 
 #: The split number of the study on all rows, which has no test rows and gives the saved model.
 ALL_ROWS = -1
+#: The name under which the blend of all algorithms' trials competes.
+ENSEMBLE = "ensemble"
 
 Status = Literal[
     "ok",
@@ -54,6 +57,10 @@ class TrialRecord:
     predict_seconds: float = 0.0
     #: All that the trial took in its worker.
     elapsed_seconds: float = 0.0
+    #: What the inner models together need to predict one row of many.
+    row_seconds: float = 0.0
+    #: The seconds that each fit was allowed, if one of them used them up.
+    cut_short_at: float | None = None
     threads: int = 1
     message: str = ""
     traceback: str = ""
@@ -61,6 +68,19 @@ class TrialRecord:
     @property
     def inner_score(self) -> float:
         return sum(self.fold_scores) / len(self.fold_scores)
+
+
+@dataclass(frozen=True)
+class TrialOutcome:
+    """A record and, from a finished trial, what later steps build on."""
+
+    record: TrialRecord
+    #: For the validation rows of each inner fold in turn, in the units that algorithms see.
+    out_of_fold: np.ndarray | None = None
+    test_predictions: np.ndarray | None = None
+    #: Only from the study on all rows.
+    blend: Blend | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -86,6 +106,12 @@ class DatasetRecord:
     classes: Sequence[str] = ()
     notes: Sequence[Note] = ()
     credit: str = ""
+    #: The path, "openml:ID" or dataset name that was read; empty for a DataFrame.
+    source: str = ""
+    #: The `TableOptions` that were given.
+    options: Mapping[str, Any] = field(default_factory=dict)
+    #: Digests of "the data", "the target" and "the splits".
+    fingerprints: Mapping[str, str] = field(default_factory=dict)
 
     def error(self, score: Any) -> Any:
         return score_to_error(score, self.higher_is_better, self.perfect_score)

@@ -38,6 +38,8 @@ class Settings:
     scheduler: Any = None
     plugins: Sequence[str | Path] = ()
     retry_failed: bool = False
+    #: The most that the ensemble may take to predict one row of many.
+    max_row_seconds: float | None = None
     #: By algorithm and parameter: a fixed value, {low, high, log, step} or {choices}.
     spaces: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     #: Algorithms whose entry in `spaces` is their whole space.
@@ -54,7 +56,7 @@ class Settings:
         for name in _LEAST:
             if (value := getattr(self, name)) is not None:
                 object.__setattr__(self, name, _whole_number(name, value))
-        for name in ("time_budget", "fit_timeout"):
+        for name in ("time_budget", "fit_timeout", "max_row_seconds"):
             value = getattr(self, name)
             if value is not None and not (isinstance(value, Real) and 0 < float(value) < math.inf):
                 raise InputError(f"{name} must be a positive number of seconds, not {value!r}.")

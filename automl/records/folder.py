@@ -1,0 +1,96 @@
+"""A run's folder. Only files that a run made are ever replaced or deleted."""
+
+from __future__ import annotations
+
+import logging
+import shutil
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from automl.contract.report_writer import ReportWriter
+from automl.errors import InputError
+from automl.files import replacing
+from automl.records.store import FILE_NAME, Store, opened_store
+from automl.records.types import ALL_ROWS, FAILURES, TrialRecord
+
+if TYPE_CHECKING:
+    from automl.statistics.results import Results
+
+MODEL = "model"
+FAILURES_FILE = "failures.txt"
+logger = logging.getLogger("automl")
+
+
+class RunFolder:
+    def __init__(self, path: Path, store: Store) -> None:
+        self.path, self.store = path, store
+        #: Emptied by every run, so what a killed one leaves does not pile up.
+        self.scratch = path / ".automl-scratch"
+
+    @classmethod
+    @contextmanager
+    def opened(cls, path: Path, outputs: Collection[str]) -> Iterator[RunFolder]:
+        """Take the folder's lock, having made sure that no output would replace the user's file."""
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file. Name a folder for the run.")
+        if not (path / FILE_NAME).exists():
+            _refuse_foreign(path, outputs)
+        path.mkdir(parents=True, exist_ok=True)
+        with opened_store(path) as store:
+            _refuse_foreign(path, set(outputs) - set(store.get("made", [])))
+            folder = cls(path, store)
+            shutil.rmtree(folder.scratch, ignore_errors=True)
+            folder.scratch.mkdir()
+            try:
+                yield folder
+            finally:
+                shutil.rmtree(folder.scratch, ignore_errors=True)
+
+    def claim(self, name: str) -> Path:
+        """The path of an output, noted as ours before it is written."""
+        if name not in (made := self.store.get("made", [])):
+            _refuse_foreign(self.path, [name])
+            self.store.put("made", [*made, name])
+        return self.path / name
+
+    def write(self, name: str, content: str | bytes | None) -> None:
+        """Replace an output in one step. None removes what an earlier run left under the name."""
+        if content is not None:
+            with replacing(self.claim(name)) as file:
+                file.write(content.encode() if isinstance(content, str) else content)
+        elif name in (made := self.store.get("made", [])):
+            (self.path / name).unlink(missing_ok=True)
+            self.store.put("made", [other for other in made if other != name])
+
+    def write_reports(self, results: Results, writers: Iterable[ReportWriter]) -> bool:
+        """Returns whether every writer worked. One that does not stops no other."""
+        self.write(FAILURES_FILE, "\n".join(_tracebacks(results.records.trials)) or None)
+        complete = True
+        for writer in writers:
+            try:
+                content = writer.render(results)
+            except Exception as error:
+                logger.warning("Could not write %s: %r", writer.name, error)
+                content, complete = None, False
+            self.write(writer.name, content)
+        return complete
+
+
+def _refuse_foreign(path: Path, names: Iterable[str]) -> None:
+    if taken := sorted(name for name in names if (path / name).exists()):
+        raise InputError(
+            f"{path} already holds {' and '.join(taken)}, which no run made. "
+            "Move it, or choose another folder with --out."
+        )
+
+
+def _tracebacks(trials: Iterable[TrialRecord]) -> Iterator[str]:
+    for trial in trials:
+        if trial.status in FAILURES:
+            part = "all rows" if trial.split == ALL_ROWS else f"split {trial.split}"
+            yield (
+                f"== {trial.algorithm} on {trial.dataset}, {part}, trial {trial.number}: "
+                f"{trial.status}\n{trial.message}\n{trial.traceback}"
+            )

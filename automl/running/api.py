@@ -1,0 +1,38 @@
+"""`automl.run` and `automl.fit`."""
+
+from __future__ import annotations
+
+import time
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from automl.running.session import Invocation, run_session
+from automl.statistics.results import Results
+
+
+def run(source: str | Path | pd.DataFrame, target: str | None = None, **options: Any) -> Results:
+    """Rank every algorithm on a table or a suite, and write the run's folder.
+
+    `options` are those of `automl run`, with underscores for dashes, and `progress=False`.
+    After Ctrl-C the report of what has finished is written before KeyboardInterrupt is raised.
+    """
+    return _start("run", source, {"target": target, **options})
+
+
+def fit(source: str | Path | pd.DataFrame, target: str | None = None, **options: Any) -> Results:
+    """Find and save the best model for one table: `run` without the outer folds."""
+    return _start("fit", source, {"target": target, **options})
+
+
+def _start(function: str, source: Any, options: dict[str, Any]) -> Results:
+    shown = "frame" if isinstance(source, pd.DataFrame) else repr(str(source))
+    arguments = [f"{name}={value!r}" for name, value in options.items() if value is not None]
+    command = f"automl.{function}({', '.join([shown, *arguments])})"
+    results, _ = run_session(
+        source, options, Invocation(command, time.monotonic(), function == "run")
+    )
+    if results.records.info.interrupted:
+        raise KeyboardInterrupt
+    return results

@@ -1,0 +1,190 @@
+"""One table with every choice about it made: metric, splits, algorithms and effort."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from automl.contract.fold import TASKS
+from automl.contract.metric import Metric
+from automl.errors import InputError, unknown_name
+from automl.models.packing import to_json
+from automl.records.types import ALL_ROWS, ENSEMBLE, DatasetRecord
+from automl.registry import Registry
+from automl.running import effort
+from automl.running.settings import Settings
+from automl.search.folds import SearchData
+from automl.search.metrics import DEFAULT_METRICS
+from automl.search.space import SpaceChanges
+from automl.search.splits import make_splits
+from automl.search.trial import StudyPlace
+from automl.tables.problem import Problem
+from automl.tables.schema import Schema
+from automl.tables.target import Target
+
+BASELINE = "baseline"
+_SMALL_TABLE_ROWS = 2_500
+
+
+@dataclass(frozen=True)
+class Goal:
+    #: Outer folds rank the algorithms.
+    scores: bool
+    #: A study on all rows gives a model.
+    delivers: bool
+    #: A report draws that model's details.
+    detailed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Contest:
+    record: DatasetRecord
+    schema: Schema
+    target: Target
+    settings: Settings
+    goal: Goal
+    #: Per study. None leaves it to the time budget.
+    trials: int | None
+    fit_timeout: float
+
+    @property
+    def name(self) -> str:
+        return self.record.name
+
+    @property
+    def data_key(self) -> str:
+        return digest(self.name)
+
+    @property
+    def learners(self) -> list[str]:
+        """The algorithms that have studies of their own."""
+        return [name for name in self.record.algorithms if name != ENSEMBLE]
+
+    @property
+    def splits(self) -> list[int]:
+        """In the order to run them. The model comes early, so that a short budget gives one."""
+        outer = list(range(len(self.record.split_sizes)))
+        return [*outer[:1], *[ALL_ROWS] * self.goal.delivers, *outer[1:]]
+
+    def place(self, split: int) -> StudyPlace:
+        record, seed = self.record, self.settings.seed
+        return StudyPlace(
+            self.name, self.data_key, record.task, split, record.metric, seed, self.fit_timeout
+        )
+
+    def changes(self, algorithm: str) -> SpaceChanges:
+        return _changes(self.settings, algorithm)
+
+    def facts(self, algorithm: str, registry: Registry) -> Mapping[str, Any]:
+        """All that an algorithm's stored trials depend on, by the name that the user is told."""
+        changes = self.changes(algorithm)
+        return {
+            **self.record.fingerprints,
+            "the seed": self.settings.seed,
+            "the metric": self.record.metric,
+            "the metric's code": registry.metrics.providers[self.record.metric].fingerprint,
+            "the search space": digest([changes.entries, changes.replace]),
+            "the algorithm's code": registry.algorithms.providers[algorithm].fingerprint,
+        }
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(to_json(value).encode()).hexdigest()[:32]
+
+
+def make_contest(
+    name: str, problem: Problem, settings: Settings, goal: Goal, registry: Registry, **extra: Any
+) -> tuple[Contest, SearchData]:
+    """`extra` goes into the dataset's record."""
+    metric = _metric(problem, settings, registry)
+    n_rows, n_columns = problem.table.n_rows, problem.table.n_columns
+    is_small = goal.delivers and n_rows < _SMALL_TABLE_ROWS and problem.times is None
+    splits = make_splits(
+        problem,
+        outer_folds=(settings.outer_folds or (5 if goal.delivers else 3)) * goal.scores,
+        inner_folds=settings.folds,
+        repeats=settings.repeats or (3 if is_small else 1),
+        seed=settings.seed,
+        metric=metric,
+    )
+    record = DatasetRecord(
+        name=name,
+        task=problem.task,
+        target=problem.target.name,
+        n_rows=n_rows,
+        n_features=n_columns,
+        metric=metric.name,
+        higher_is_better=metric.higher_is_better,
+        perfect_score=metric.perfect,
+        split_sizes=[list(map(len, splits.outer(split))) for split in range(splits.n_outer)],
+        outer_folds=splits.outer_folds,
+        inner_folds=splits.inner_folds,
+        split_kind=splits.kind,
+        algorithms=_algorithms(problem, settings, goal, registry),
+        classes=[str(label) for label in problem.target.classes],
+        notes=[*problem.notes, *splits.notes],
+        **extra,
+    )
+    trials = settings.trials
+    if trials is None and settings.time_budget is None:
+        trials = effort.default_trials(record, in_suite=not goal.delivers)
+    fit_timeout = settings.fit_timeout or effort.default_fit_timeout(record)
+    contest = Contest(record, problem.schema, problem.target, settings, goal, trials, fit_timeout)
+    return contest, SearchData.of(problem, splits)
+
+
+def default_budget(contests: Sequence[Contest]) -> float | None:
+    """A time limit for tables so large that even the fewest trials would not end in minutes."""
+    unset = [contest.record for contest in contests if contest.settings.trials is None]
+    large = sum(effort.affordable_trials(table) < effort.FEWEST_TRIALS for table in unset)
+    return effort.LARGE_TABLE_BUDGET * large or None
+
+
+def task_hint(settings: Settings, registry: Registry) -> str | None:
+    """The kind of task that a stated metric implies."""
+    tasks = set(registry.metrics.find(settings.metric).tasks if settings.metric else TASKS)
+    if tasks == {"regression"}:
+        return "regression"
+    return None if "regression" in tasks else "classification"
+
+
+def _metric(problem: Problem, settings: Settings, registry: Registry) -> Metric:
+    metric = registry.metrics.find(settings.metric or DEFAULT_METRICS[problem.task])
+    if problem.task not in metric.tasks:
+        suited = ", ".join(m.name for m in registry.metrics.values() if problem.task in m.tasks)
+        raise InputError(
+            f"{metric.name} does not score a {problem.task} task. Use one of {suited}."
+        )
+    return metric
+
+
+def check_names(settings: Settings, registry: Registry) -> None:
+    """Refuse a wrong algorithm or parameter before any table is read."""
+    for name in settings.algorithms or ():
+        if name not in (known := [*registry.algorithms, ENSEMBLE]):
+            raise unknown_name("algorithm", name, known)
+    for name in [*settings.spaces, *settings.replace_spaces]:
+        algorithm, changes = registry.algorithms.find(name), _changes(settings, name)
+        accepted = [*algorithm.defaults, *algorithm.other_params]
+        for parameter in [*changes.fixed, *changes.ranges]:
+            if accepted and parameter not in accepted:
+                raise unknown_name(f"{name} parameter", parameter, accepted)
+
+
+def _changes(settings: Settings, algorithm: str) -> SpaceChanges:
+    return SpaceChanges(settings.spaces.get(algorithm, {}), algorithm in settings.replace_spaces)
+
+
+def _algorithms(
+    problem: Problem, settings: Settings, goal: Goal, registry: Registry
+) -> Sequence[str]:
+    asked = list(settings.algorithms or [*registry.algorithms, ENSEMBLE])
+    if asked == [ENSEMBLE]:
+        asked = [*registry.algorithms, ENSEMBLE]
+    able = [n for n in asked if n != ENSEMBLE and problem.task in registry.algorithms[n].tasks]
+    if not able and goal.delivers:
+        raise InputError(f"None of {', '.join(asked)} supports a {problem.task} task.")
+    names = [*[BASELINE] * goal.scores, *able, *[ENSEMBLE] * (ENSEMBLE in asked)]
+    return list(dict.fromkeys(names))

@@ -1,0 +1,54 @@
+"""The same search on threads and in memory, for the automatic estimators."""
+
+from __future__ import annotations
+
+import time
+from contextlib import closing
+from typing import NamedTuple
+
+from automl.cpus import cpu_budget
+from automl.errors import InputError
+from automl.models.blend import Blend
+from automl.records.store import Store
+from automl.records.types import RunRecords, best_trial
+from automl.registry import load_registry, read_plugin_files
+from automl.running import provenance
+from automl.running.contest import Goal, check_names, default_budget, make_contest
+from automl.running.delivery import Delivery
+from automl.running.executor import ThreadExecutor
+from automl.running.progress import Progress
+from automl.running.resources import divide_cpus
+from automl.running.search import Search
+from automl.running.settings import Settings
+from automl.tables.problem import Problem
+
+#: What is kept back from a time budget to gather and unpack the models.
+_GATHERING_SHARE = 0.03
+
+
+class Outcome(NamedTuple):
+    blends: dict[str, Blend]
+    winner: str
+    records: RunRecords
+
+
+def search_in_process(problem: Problem, settings: Settings) -> Outcome:
+    started = time.monotonic()
+    registry = load_registry(read_plugin_files(settings.plugins))
+    check_names(settings, registry)
+    contest, data = make_contest("table", problem, settings, Goal(False, True), registry)
+    cells = data.table.sparse().nnz if data.table.is_sparse else data.table.dense().size
+    slots, threads = divide_cpus(cpu_budget(settings.jobs), len(contest.learners), cells)
+    with closing(Store()) as store, ThreadExecutor(registry, slots, threads) as executor:
+        search = Search([contest], registry, store, Progress())
+        if budget := settings.time_budget or default_budget([contest]):
+            search.deadline = started + budget * (1 - _GATHERING_SHARE)
+        executor.share(contest.data_key, data)
+        search.run(executor)
+        blends, trials = Delivery(search).blends(), search.trials()
+    if (best := best_trial(trials, contest.record)) is None:
+        causes = {trial.algorithm: f"{trial.algorithm}: {trial.message}" for trial in trials}
+        cause = " ".join(causes.values()) or "The time budget is too short for one trial."
+        raise InputError(f"No algorithm gave a model. {cause}")
+    info = provenance.run_info("", started, settings, [contest], registry)
+    return Outcome(blends, best.algorithm, RunRecords(info, [contest.record], trials))

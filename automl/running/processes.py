@@ -1,0 +1,200 @@
+"""Worker processes, in which a hang, a crash or a memory leak costs one job."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import Any
+
+import joblib
+import psutil
+
+from automl.contract.compiling import announce_compiling
+from automl.registry import PluginFile
+from automl.running import worker
+from automl.running.executor import Executor
+from automl.search.folds import SearchData
+from automl.search.workbench import Failure, Job
+
+_SECONDS_BETWEEN_CHECKS = 0.05
+_LOG_TAIL_BYTES = 16_000
+_ENDED = object()
+#: A sum's order, and so a score, could change with these libraries' thread counts.
+_ONE_THREAD = dict.fromkeys(
+    ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
+)
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    plugins: tuple[PluginFile, ...]
+    #: Holds the shared tables, each in a file named by its key.
+    folder: Path
+    threads: int
+    memory_limit: float
+
+
+class _Process:
+    """One life of a worker."""
+
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.jobs_done = 0
+        self.messages: SimpleQueue[Any] = SimpleQueue()
+        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=setup.folder)  # noqa: SIM115
+        environment = os.environ | _ONE_THREAD
+        environment |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], str(setup.threads))
+        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+        self._popen = subprocess.Popen(
+            [sys.executable, "-P", "-m", worker.__name__, str(os.getpid())],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            env=environment,
+            start_new_session=True,  # Ctrl-C is for the run to handle
+        )
+        self._watched = psutil.Process(self._popen.pid)
+        threading.Thread(target=self._read, daemon=True).start()
+        self.send((setup.plugins, setup.folder, setup.threads))
+
+    def _read(self) -> None:
+        assert self._popen.stdout
+        with self._popen.stdout as results, suppress(Exception):
+            while True:
+                self.messages.put(pickle.load(results))
+        self.messages.put(_ENDED)
+
+    def send(self, message: object) -> None:
+        assert self._popen.stdin
+        self._log.truncate(0)
+        with suppress(OSError):  # the reader reports a dead worker
+            pickle.dump(message, self._popen.stdin, pickle.HIGHEST_PROTOCOL)
+            self._popen.stdin.flush()
+
+    @property
+    def has_ended(self) -> bool:
+        return self._popen.poll() is not None
+
+    def private_bytes(self) -> int:
+        """Resident memory, less the mapped tables and libraries that workers share."""
+        with suppress(psutil.Error):
+            memory = self._watched.memory_info()
+            return int(memory.rss - getattr(memory, "shared", 0))
+        return 0
+
+    def kill(self) -> None:
+        """End the worker and whatever it started."""
+        with suppress(OSError):
+            if hasattr(os, "killpg"):
+                os.killpg(self._popen.pid, signal.SIGKILL)
+            self._popen.kill()
+        self._popen.wait()
+
+    def dispose(self) -> str:
+        """Kill it, and return the end of what it wrote during its last job."""
+        self.kill()
+        with suppress(OSError):
+            assert self._popen.stdin
+            self._popen.stdin.close()
+        with self._log as log:
+            log.seek(max(0, log.seek(0, os.SEEK_END) - _LOG_TAIL_BYTES))
+            text = log.read().decode(errors="replace")
+        return text[max(0, text.rfind("While ")) :]
+
+    def cause_of_death(self) -> Failure:
+        with suppress(subprocess.TimeoutExpired):
+            self._popen.wait(1)
+        log = self.dispose()
+        if timed_out := re.match(r"While (\w+).*\(limit (.+) s\):\n(?s:.*)Timeout \(", log):
+            return Failure("timeout", f"Stopped after {timed_out[2]} s of {timed_out[1]}.", log)
+        if (code := self._popen.returncode) >= 0:
+            return Failure("crash", f"It ended its process with exit status {code}.", log)
+        hint = ", which may mean that memory ran out" if code == -signal.SIGKILL else ""
+        return Failure("crash", f"Its process died of {signal.Signals(-code).name}{hint}.", log)
+
+
+class Worker:
+    """Runs one job at a time in a process that it replaces when needed.
+
+    Call `run` from one long-lived thread: on Linux the process dies with the thread that made it.
+    """
+
+    def __init__(self, setup: WorkerSetup) -> None:
+        self.setup = setup
+        self.compiled = False
+        self._process: _Process | None = None
+        self._closed = False
+
+    def run(self, job: Job, kill_after: float) -> Any:
+        deadline = time.monotonic() + kill_after
+        if self._process and self._process.has_ended:
+            self._process.dispose()
+            self._process = None
+        process = self._process = self._process or _Process(self.setup)
+        process.send(job)
+        result = self._await(process, deadline)
+        if isinstance(result, Failure) and result.status == "memory" and process.jobs_done:
+            # Other algorithms' caches and leaks counted against it, so it gets a clean start.
+            process.kill()
+            return self.run(job, deadline - time.monotonic())
+        process.jobs_done += 1
+        return result
+
+    def _await(self, process: _Process, deadline: float) -> Any:
+        while True:
+            with suppress(Empty):
+                message = process.messages.get(timeout=_SECONDS_BETWEEN_CHECKS)
+                if message is _ENDED:
+                    break
+                if not isinstance(message, str):
+                    return message
+                self.compiled = True
+                announce_compiling()
+            if process.private_bytes() > (limit := self.setup.memory_limit):
+                self._process = None
+                text = f"It needed more than the memory limit of {limit / 1e6:,.0f} MB."
+                return Failure("memory", text, process.dispose())
+            if time.monotonic() > deadline or self._closed:
+                self._process = None
+                return Failure("unfinished", "The time budget ended first.", process.dispose())
+            if process.has_ended:  # a child of the plugin's may be holding the pipe open
+                process.kill()
+        self._process = None
+        return process.cause_of_death()
+
+    def close(self) -> None:
+        self._closed = True
+        if process := self._process:
+            process.kill()
+
+
+class ProcessExecutor(Executor):
+    """Local workers, which share each table through a memory-mapped file."""
+
+    def __init__(self, setup: WorkerSetup, slots: int) -> None:
+        super().__init__()
+        self.slots, self._folder = slots, setup.folder
+        self._workers = [Worker(setup) for _ in range(slots)]
+
+    def share(self, key: str, data: SearchData) -> None:
+        joblib.dump(data, self._folder / key)
+
+    def run(self, slot: int, job: Job, kill_after: float) -> Any:
+        result = self._workers[slot].run(job, kill_after)
+        self.compiled |= self._workers[slot].compiled
+        return result
+
+    def close(self) -> None:
+        for one in self._workers:
+            one.close()
+        super().close()

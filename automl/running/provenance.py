@@ -1,0 +1,84 @@
+"""What a result depends on, as a run records it."""
+
+import hashlib
+import platform
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import cache
+from importlib import metadata
+from typing import Any
+
+import numpy as np
+import psutil
+
+from automl.cpus import available_cpus
+from automl.records.types import RunInfo
+from automl.registry import Registry
+from automl.running.contest import Contest, digest
+from automl.running.settings import Settings
+from automl.search.folds import SearchData
+from automl.tables.problem import Problem
+
+_LIBRARIES = ("automl-suite", "numpy", "numba", "optuna", "pandas", "scipy", "scikit-learn")
+
+
+def fingerprints(problem: Problem, contest: Contest, data: SearchData) -> dict[str, str]:
+    """Digests of a table and its splits, by the name that the user is told when one changes."""
+    splits = data.splits
+    folds = [splits.kind, splits.outer_folds, contest.settings.folds]
+    return {
+        "the data": digest([data.table.columns, _bytes_digest([data.table.dense(), data.weights])]),
+        "the target": digest([data.task, contest.record.classes, _bytes_digest([data.y])]),
+        # More repeats leave the earlier splits as they were, so they are not part of this.
+        "the splits": digest([*folds, _bytes_digest([problem.groups, problem.times])]),
+    }
+
+
+def _bytes_digest(arrays: Iterable[np.ndarray | None]) -> list[str | None]:
+    return [
+        None if array is None else hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
+        for array in arrays
+    ]
+
+
+def run_info(
+    command: str,
+    started: float,
+    settings: Settings,
+    contests: Sequence[Contest],
+    registry: Registry,
+) -> RunInfo:
+    seconds = time.monotonic() - started
+    began = (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat(timespec="seconds")
+    given = {name: v for name, v in vars(settings).items() if v not in (None, (), [], {})}
+    given.pop("scheduler", None)
+    if settings.plugins:
+        given["plugins"] = [str(path) for path in settings.plugins]
+    algorithms = dict.fromkeys(name for contest in contests for name in contest.learners)
+    return RunInfo(command, began, seconds, given, versions(registry, algorithms), machine())
+
+
+@cache
+def _library_versions() -> dict[str, str]:
+    return {"python": platform.python_version()} | {n: metadata.version(n) for n in _LIBRARIES}
+
+
+def versions(registry: Registry, algorithms: Iterable[str]) -> dict[str, str]:
+    plugins = [registry.algorithms.providers[name] for name in algorithms]
+    return _library_versions() | {p.package: p.version or p.fingerprint[:12] for p in plugins}
+
+
+def machine() -> Mapping[str, Any]:
+    return {
+        "system": f"{platform.system()} {platform.machine()}",
+        "processor": _processor(),
+        "cpus": available_cpus(),
+        "memory_gb": round(psutil.virtual_memory().total / 1e9),
+    }
+
+
+def _processor() -> str:
+    from llvmlite.binding import get_host_cpu_name
+
+    return str(get_host_cpu_name())

@@ -1,0 +1,169 @@
+"""A search from start to end: warm up, run the trials, blend them, and gather the models."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, zip_longest
+from typing import Any
+
+from automl.records.store import Store, StudyIndex
+from automl.records.types import ENSEMBLE, TrialOutcome, TrialRecord
+from automl.registry import Registry
+from automl.running.contest import Contest, digest
+from automl.running.executor import Executor, Order
+from automl.running.progress import Progress
+from automl.running.scheduler import Scheduler
+from automl.running.study import Study
+from automl.search.ensemble import EnsembleJob
+from automl.search.workbench import Failure, WarmUpJob
+
+_MOST_CANDIDATES = 80
+#: What one ensemble takes to select, to keep that much of a budget back.
+_ENSEMBLE_SECONDS, _ENSEMBLE_SECONDS_A_ROW, _ENSEMBLE_MOST_SECONDS = 0.04, 2e-5, 0.6
+
+
+class Search:
+    """The studies of some tables. Whatever has finished can be read at any moment."""
+
+    def __init__(
+        self, contests: Sequence[Contest], registry: Registry, store: Store, progress: Progress
+    ) -> None:
+        self.contests, self.registry = contests, registry
+        self.store, self.progress = store, progress
+        #: When the ensembles must be done, on the clock of `time.monotonic`.
+        self.deadline = math.inf
+        self.groups: dict[tuple[str, int], dict[str, Study]] = defaultdict(dict)
+        self.ensembles: dict[tuple[str, int], Study] = {}
+        self._resume()
+
+    @property
+    def studies(self) -> list[Study]:
+        return [study for group in self.groups.values() for study in group.values()]
+
+    def study(self, contest: Contest, algorithm: str, split: int) -> Study | None:
+        if algorithm == ENSEMBLE:
+            return self.ensembles.get((contest.name, split))
+        return self.groups[contest.name, split].get(algorithm)
+
+    def indexes(self, *, planned: bool = False) -> list[StudyIndex]:
+        return [s.index(planned=planned) for s in (*self.studies, *self.ensembles.values())]
+
+    def trials(self) -> list[TrialRecord]:
+        studies = (*self.studies, *self.ensembles.values())
+        return [trial for study in studies if not study.is_dropped for trial in study.trials]
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def run(self, executor: Executor) -> None:
+        scheduler = Scheduler(self.studies, self.store, executor, self.progress)
+        self._warm_up(executor, scheduler)
+        scheduler.run(self.deadline - self._ensemble_seconds() / executor.slots)
+        executor.run_all(self._ensemble_orders())
+
+    def _resume(self) -> None:
+        again = 0
+        for contest in self.contests:
+            changed: dict[str, list[str]] = defaultdict(list)
+            for name in contest.learners:
+                facts = contest.facts(name, self.registry)
+                earlier = self.store.swap_facts(contest.name, name, facts)
+                if differing := [fact for fact in facts if facts[fact] != earlier.get(fact)]:
+                    changed[" and ".join(differing)].append(name)
+                key = digest([contest.name, name, facts])
+                is_tunable = contest.changes(name).is_tunable(self.registry.algorithms[name])
+                for split in contest.splits:
+                    study = Study(contest, name, split, key, is_tunable)
+                    self.groups[contest.name, split][name] = study
+                    again += study.resume(self.store)
+            for what, names in changed.items():
+                self.progress.say(
+                    f"{contest.name}: {what} changed since the last run in this folder, whose "
+                    f"trials of {', '.join(names)} are kept but not reused."
+                )
+        if reused := len(self.trials()):
+            self.progress.say(f"Resuming: {reused:,} finished trials are reused.")
+        if again:
+            self.progress.say(
+                f"{again:,} trials run again: they failed, or a deadline cut them short."
+            )
+
+    def _warm_up(self, executor: Executor, scheduler: Scheduler) -> None:
+        """Compile before the trials. A plugin's algorithms go in turn, as they share kernels."""
+        waiting: dict[tuple[str, Any], list[Study]] = defaultdict(list)
+        for study in self.studies:
+            if study.is_open and self.registry.algorithms[study.algorithm].warm_up:
+                waiting[study.algorithm, study.contest.record.task].append(study)
+        warming: set[object] = set()
+
+        def finish(studies: list[Study], plugin: object, result: Failure | None) -> None:
+            warming.remove(plugin)
+            if result and result.status != "unfinished":
+                for study in studies:
+                    scheduler.fail(study, result)
+
+        def next_order(slot: int) -> Order | None:
+            for name, task in waiting:
+                if (plugin := self.registry.algorithms.providers[name]) not in warming:
+                    warming.add(plugin)
+                    on_result = partial(finish, waiting.pop((name, task)), plugin)
+                    return Order(WarmUpJob(name, task), on_result)
+            return None
+
+        began = time.monotonic()
+        executor.drive(next_order)
+        if executor.compiled:
+            self.deadline += time.monotonic() - began
+
+    def _ensemble_places(self) -> list[tuple[Contest, int]]:
+        wanted = [contest for contest in self.contests if ENSEMBLE in contest.record.algorithms]
+        return [(contest, split) for contest in wanted for split in contest.splits]
+
+    def _ensemble_seconds(self) -> float:
+        rows = [contest.record.n_rows for contest, _ in self._ensemble_places()]
+        return sum(
+            min(_ENSEMBLE_SECONDS + _ENSEMBLE_SECONDS_A_ROW * n, _ENSEMBLE_MOST_SECONDS)
+            for n in rows
+        )
+
+    def _ensemble_orders(self) -> Iterator[Order]:
+        for contest, split in self._ensemble_places():
+            if not (candidates := _candidates(self.groups[contest.name, split])):
+                continue
+            # Timings stand in the key only where they can change the selection.
+            cap = contest.settings.max_row_seconds
+            chosen = [
+                (s.key, t.number, t.fold_scores, cap and t.row_seconds) for s, t in candidates
+            ]
+            study = Study(contest, ENSEMBLE, split, digest([chosen, cap]), is_tunable=False)
+            self.ensembles[contest.name, split] = study
+            study.resume(self.store)
+            if study.is_open and self.seconds_left > -_ENSEMBLE_MOST_SECONDS / 2:
+                outcomes = [self.store.outcome(s.key, trial) for s, trial in candidates]
+                job = EnsembleJob(contest.place(split), outcomes, cap or math.inf)
+                kill_after = self.seconds_left + _ENSEMBLE_MOST_SECONDS
+                yield Order(job, partial(self._file_ensemble, study), kill_after)
+
+    def _file_ensemble(self, study: Study, result: TrialOutcome | Failure) -> None:
+        if isinstance(result, Failure):
+            result = TrialOutcome(study.job().record(**result._asdict()))
+        if result.record.status != "unfinished":
+            self.store.add(study.key, result)
+            study.add(result.record)
+
+
+def _candidates(group: dict[str, Study]) -> list[tuple[Study, TrialRecord]]:
+    """Finished trials: every algorithm's best, then every second best, and so on."""
+
+    def best_first(study: Study) -> list[tuple[Study, TrialRecord]]:
+        finished = [trial for trial in study.trials if trial.status == "ok"]
+        finished.sort(key=lambda trial: study.contest.record.error(trial.inner_score))
+        return [(study, trial) for trial in finished]
+
+    ranks = zip_longest(*(best_first(study) for study in group.values() if not study.is_dropped))
+    return list(filter(None, chain.from_iterable(ranks)))[:_MOST_CANDIDATES]

@@ -1,0 +1,204 @@
+"""`run` and `fit`: from a request to a folder of records, reports and models."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from automl.cpus import cpu_budget
+from automl.errors import InputError
+from automl.models.folder import save_models
+from automl.records.folder import FAILURES_FILE, MODEL, RunFolder
+from automl.records.types import RunRecords
+from automl.running import provenance
+from automl.running.contest import Goal, check_names, default_budget
+from automl.running.delivery import Delivery
+from automl.running.executor import Executor
+from automl.running.intake import Intake, take_in
+from automl.running.processes import ProcessExecutor, WorkerSetup
+from automl.running.progress import Progress, ShownProgress
+from automl.running.resources import available_memory, divide_cpus
+from automl.running.search import Search
+from automl.running.sources import Request, resolve
+from automl.statistics.results import Results
+
+#: What is kept back from a time budget to write the reports and the models, and to exit.
+_WRITING_SECONDS, _WRITING_SECONDS_A_TABLE, _WRITING_SHARE = 0.5, 0.1, 0.01
+_IMPORTANCE_SHARE, _IMPORTANCE_MOST_SECONDS = 0.03, 30.0
+
+
+@dataclass(frozen=True)
+class Invocation:
+    command: str
+    #: On the clock of `time.monotonic`.
+    started: float
+    #: Whether outer folds score the algorithms, as in `run`.
+    scored: bool
+
+
+def run_session(
+    source: Any, options: Mapping[str, Any], invocation: Invocation
+) -> tuple[Results, bool]:
+    """The results, and whether every algorithm and report writer worked."""
+    options = {name: value for name, value in options.items() if value is not None}
+    out = options.pop("out", None)
+    progress = ShownProgress() if options.pop("progress", True) else Progress()
+    request = resolve(source, options)
+    registry, is_single = request.registry, len(request.sources) == 1
+    if not (is_single or invocation.scored):
+        raise InputError("`fit` makes a model from one table. Use `run` to compare on several.")
+    outputs = [*registry.report_writers, FAILURES_FILE, *[MODEL] * is_single]
+    for problem in registry.all_problems():
+        progress.say(problem)
+    check_names(request.settings, registry)
+    goal = Goal(scores=invocation.scored, delivers=is_single, detailed=is_single)
+    intakes = [take_in(one, goal, registry) for one in request.sources]
+    path = Path(out or Path("runs", re.sub(r"[^\w.-]+", "_", request.name).lstrip(".") or "run"))
+    with RunFolder.opened(path, outputs) as folder:
+        return _Session(request, intakes, folder, invocation, progress).run()
+
+
+class _Session:
+    def __init__(
+        self,
+        request: Request,
+        intakes: list[Intake],
+        folder: RunFolder,
+        invocation: Invocation,
+        progress: Progress,
+    ) -> None:
+        self.registry, self.settings = request.registry, request.settings
+        self.intakes, self.folder = intakes, folder
+        self.invocation, self.progress = invocation, progress
+        self.contests = [intake.contest for intake in intakes]
+        self.goal = self.contests[0].goal
+        self.budget = self.settings.time_budget or default_budget(self.contests)
+        self._announce()
+        self.search = Search(self.contests, self.registry, folder.store, progress)
+        self.importances: Mapping[str, Any] = {}
+        self.interrupted = False
+
+    def run(self) -> tuple[Results, bool]:
+        store = self.folder.store
+        if store.get("run"):
+            self.progress.say(
+                f"This run's reports and models will replace those in {self.folder.path}."
+            )
+        # Should the run be killed, `automl report` still finds what had finished.
+        store.write_run(self._records(interrupted=True), self.search.indexes(planned=True))
+        try:
+            with self._executor() as executor:
+                self._search(executor)
+        except KeyboardInterrupt:
+            self.interrupted = True
+        finally:
+            self.progress.stop()
+        records = self._records(self.interrupted)
+        has_model = True
+        if self.goal.delivers:
+            records, has_model = self._deliver(records)
+        store.write_run(records, self.search.indexes())
+        results = Results(records, self.folder.path)
+        written = self.folder.write_reports(results, self.registry.report_writers.values())
+        self.progress.say(f"Wrote {self.folder.path}.")
+        if self.interrupted:
+            self.progress.say("Interrupted. The same command goes on from here.")
+        failed = any(s.has_failed for s in (*self.search.studies, *self.search.ensembles.values()))
+        return results, written and has_model and not failed
+
+    def _announce(self) -> None:
+        for contest in self.contests:
+            table = contest.record
+            trials = (
+                f"{contest.trials} trials a study" if contest.trials else "trials as time allows"
+            )
+            outer = f"{len(table.split_sizes)} outer x " * self.goal.scores
+            self.progress.say(
+                f"{table.name}: {table.n_rows:,} rows, {table.n_features:,} features, {table.task}, "
+                f"{table.metric}; {outer}{table.inner_folds} inner folds, {trials}."
+            )
+            for note in table.notes:
+                if self.goal.delivers or note.level == "warning":
+                    self.progress.say(f"  {'Warning: ' * (note.level == 'warning')}{note.text}")
+        if self.budget and not self.settings.time_budget:
+            self.progress.say(
+                f"For data this large the run is limited to {self.budget:.0f} s. "
+                "Set --time-budget or --trials to change that."
+            )
+
+    def _executor(self) -> Executor:
+        settings = self.settings
+        if settings.scheduler is not None:
+            from automl.running.cluster import ClusterExecutor
+
+            providers = self.registry.algorithms.providers
+            code = {n: providers[n].fingerprint for c in self.contests for n in c.learners}
+            files = self.registry.files
+            return ClusterExecutor(settings.scheduler, files, code, settings.memory_bytes())
+        cells = max(c.record.n_rows * c.record.n_features for c in self.contests)
+        slots, threads = divide_cpus(cpu_budget(settings.jobs), len(self.search.studies), cells)
+        memory_limit = settings.memory_bytes() or available_memory()
+        setup = WorkerSetup(
+            self.registry.files, self.folder.scratch.resolve(), threads, memory_limit
+        )
+        return ProcessExecutor(setup, slots)
+
+    def _search(self, executor: Executor) -> None:
+        search, budget = self.search, self.budget or math.inf
+        explains = self.goal.scores and self.goal.delivers
+        importance_seconds = min(_IMPORTANCE_SHARE * budget, _IMPORTANCE_MOST_SECONDS) * explains
+        if self.budget:
+            writing = _WRITING_SECONDS + _WRITING_SECONDS_A_TABLE * len(self.contests)
+            kept_back = writing + _WRITING_SHARE * budget + importance_seconds
+            search.deadline = self.invocation.started + budget - kept_back
+        for intake in self.intakes:
+            executor.share(intake.contest.data_key, intake.data)
+        search.run(executor)
+        search.deadline += importance_seconds
+        if self.goal.delivers:
+            Delivery(search).refit_missing(executor)
+        if explains and (winner := Results(self._records()).winner()):
+            seconds = min(search.seconds_left, _IMPORTANCE_MOST_SECONDS)
+            self.importances = Delivery(search).importances(winner, executor, seconds)
+
+    def _deliver(self, records: RunRecords) -> tuple[RunRecords, bool]:
+        """Save the models, and add what the report draws. Also says whether there is a model."""
+        delivery, [intake] = Delivery(self.search), self.intakes
+        results, blends = Results(records), delivery.blends()
+        winner = results.winner()
+        ranked = [s.algorithm for s in results.comparison().standings if s.status == "ok"]
+        if shipped := next((name for name in [*ranked, *blends] if name in blends), None):
+            if shipped != winner and winner:
+                self.progress.say(
+                    f"{winner} has no model on all rows, so {shipped} is the default."
+                )
+            self.folder.claim(MODEL)
+            contest = intake.contest
+            save_models(self.folder.path, contest.schema, contest.target, blends, shipped)
+        else:
+            self.progress.say("No algorithm finished on all rows, so the folder has no new model.")
+        if not self.interrupted:
+            delivery.release_unneeded()
+        diagnostics = None
+        if (
+            winner
+            and self.goal.scores
+            and (diagnostics := delivery.diagnostics(winner, intake.data))
+        ):
+            diagnostics = replace(diagnostics, importances=self.importances)
+        return replace(records, details=delivery.details(), diagnostics=diagnostics), bool(shipped)
+
+    def _records(self, interrupted: bool = False) -> RunRecords:
+        info = provenance.run_info(
+            self.invocation.command,
+            self.invocation.started,
+            self.settings,
+            self.contests,
+            self.registry,
+        )
+        datasets = [contest.record for contest in self.contests]
+        return RunRecords(replace(info, interrupted=interrupted), datasets, self.search.trials())

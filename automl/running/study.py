@@ -1,0 +1,112 @@
+"""The state of one algorithm's search on one outer split."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from automl.records.store import Store, StudyIndex
+from automl.records.types import ALL_ROWS, FAILURES, TrialRecord, best_trial
+from automl.running.contest import Contest
+from automl.running.effort import work_cells
+from automl.search.fitting import DEADLINE_SHARE
+from automl.search.sampling import Past
+from automl.search.trial import TrialJob
+
+#: With time to spare, a study still ends after this many trials for each searched parameter.
+_TRIALS_A_PARAMETER = 30
+_MOST_TRIALS = 300
+#: A study ends when its failures outweigh its other trials by this much. A timeout weighs 2.
+_FAILURES_TO_GIVE_UP = 2
+
+
+@dataclass(eq=False)
+class Study:
+    contest: Contest
+    algorithm: str
+    split: int
+    key: str
+    is_tunable: bool
+    trials: list[TrialRecord] = field(default_factory=list)
+    is_running: bool = False
+    #: Its algorithm failed in the table's first studies, so this one does not count.
+    is_dropped: bool = False
+    #: Seconds used in this run, and those that the next trial is likely to need.
+    spent: float = 0.0
+    expected: float = 0.0
+    _history: list[Past] = field(default_factory=list)
+    _failure_balance: int = 0
+
+    def __post_init__(self) -> None:
+        #: Its claim on a time budget, next to the studies of other tables.
+        self.weight = math.sqrt(work_cells(self.contest.record))
+        self.most_trials = (self.contest.trials or _MOST_TRIALS) if self.is_tunable else 1
+
+    @property
+    def has_given_up(self) -> bool:
+        return self._failure_balance >= _FAILURES_TO_GIVE_UP
+
+    @property
+    def is_open(self) -> bool:
+        return len(self.trials) < self.most_trials and not (self.is_dropped or self.has_given_up)
+
+    @property
+    def best(self) -> TrialRecord | None:
+        return None if self.is_dropped else best_trial(self.trials, self.contest.record)
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.trials) and not self.is_open and self.best is None
+
+    def index(self, *, planned: bool = False) -> StudyIndex:
+        count = self.most_trials if planned else len(self.trials)
+        return StudyIndex(self.contest.name, self.key, self.split, 0 if self.is_dropped else count)
+
+    def job(self, allowance: float = math.inf, limit: float = math.inf) -> TrialJob:
+        contest = self.contest
+        return TrialJob(
+            contest.place(self.split),
+            self.algorithm,
+            number=len(self.trials),
+            history=tuple(self._history),
+            changes=contest.changes(self.algorithm),
+            allowance=allowance,
+            limit=limit,
+            detailed=self.split == ALL_ROWS and contest.goal.detailed,
+        )
+
+    def add(self, trial: TrialRecord) -> None:
+        self.trials.append(trial)
+        errors = [self.contest.record.error(score) for score in trial.fold_scores]
+        self._history.append(Past(trial.status, trial.suggested, errors))
+        self.expected += (trial.elapsed_seconds - self.expected) / len(self.trials)
+        if trial.status in FAILURES:
+            self._failure_balance += 2 if trial.status == "timeout" else 1
+        elif trial.status != "bad_setting":
+            self._failure_balance -= 1
+            # A later trial that drew nothing shows that the user fixed every parameter.
+            if trial.number and not (trial.suggested and self.contest.trials):
+                self.most_trials = min(_MOST_TRIALS, _TRIALS_A_PARAMETER * len(trial.suggested))
+
+    def resume(self, store: Store) -> int:
+        """Take up the stored trials, and return how many of them must run again.
+
+        Each trial depends on those before it, so all after one that runs again do too.
+        """
+        stored = store.trials(self.index(planned=True))
+        for trial in stored:
+            if not self.is_open:
+                break
+            if self._must_run_again(trial):
+                store.forget(self.key, self.split, trial.number)
+                return len(stored) - trial.number
+            self.add(trial)
+        return 0
+
+    def _must_run_again(self, trial: TrialRecord) -> bool:
+        settings = self.contest.settings
+        if trial.status in FAILURES:
+            return settings.retry_failed
+        if trial.cut_short_at is None or settings.time_budget:
+            return False
+        return trial.cut_short_at < DEADLINE_SHARE * self.contest.fit_timeout

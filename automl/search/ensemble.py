@@ -1,0 +1,176 @@
+"""The ensemble: greedy selection over the out-of-fold predictions of every finished trial."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from automl.models.blend import temper
+from automl.records.types import ALL_ROWS, ENSEMBLE, TrialOutcome, TrialRecord
+from automl.search.folds import SplitFolds
+from automl.search.trial import StudyPlace
+from automl.search.workbench import Workbench
+
+_ROUNDS = 20
+_MOST_ROWS = 20_000
+#: A lighter member adds prediction time and little else.
+_LEAST_WEIGHT = 0.025
+_TEMPERATURES = 2 ** np.linspace(-1, 1, 21)
+#: A temperature must lower the log loss by this many standard errors.
+_EVIDENCE_TO_CALIBRATE = 1.0
+_TINY = np.float32(1e-12)
+Loss = Callable[[np.ndarray], np.ndarray]
+
+
+@dataclass(frozen=True)
+class EnsembleJob:
+    """Its record's `params` hold `members`, as [algorithm, trial number, weight], and `temperature`."""
+
+    place: StudyPlace
+    candidates: Sequence[TrialOutcome]
+    most_row_seconds: float = math.inf
+
+    @property
+    def data_key(self) -> str:
+        return self.place.data_key
+
+    def run(self, bench: Workbench) -> TrialOutcome:
+        began, place = time.monotonic(), self.place
+        folds = bench.folds(place.data_key, place.split)
+        metric = bench.registry.metrics.find(place.metric)
+        weights = self._weights(folds)
+        members = [(c, w) for c, w in zip(self.candidates, weights.tolist(), strict=True) if w]
+        out_of_fold = _mix([(member.out_of_fold, weight) for member, weight in members])
+        temperature = _temperature(out_of_fold, folds) if folds.data.n_classes else 1.0
+        ends = np.cumsum([len(truth.y) for truth in folds.valid_truths])
+        parts = np.split(folds.in_user_units(temper(out_of_fold, temperature)), ends[:-1])
+        test, outer_score = None, None
+        if place.split != ALL_ROWS:
+            test = _mix([(member.test_predictions, weight) for member, weight in members])
+            test = temper(test, temperature)
+            outer_score = folds.test_truth.score(metric, folds.in_user_units(test))
+        records = [member.record for member, _ in members]
+        record = TrialRecord(
+            place.dataset,
+            ENSEMBLE,
+            place.split,
+            number=0,
+            status="ok",
+            params={
+                "members": [[m.record.algorithm, m.record.number, w] for m, w in members],
+                "temperature": temperature,
+            },
+            fold_scores=[
+                t.score(metric, p) for t, p in zip(folds.valid_truths, parts, strict=True)
+            ],
+            outer_score=outer_score,
+            fit_seconds=sum(record.fit_seconds for record in records),
+            predict_seconds=sum(record.predict_seconds for record in records),
+            row_seconds=sum(record.row_seconds for record in records),
+            elapsed_seconds=time.monotonic() - began,
+            threads=max(record.threads for record in records),
+        )
+        return TrialOutcome(record, None, None if test is None else test.astype(np.float32))
+
+    def _weights(self, folds: SplitFolds) -> np.ndarray:
+        """Select, then drop the members that are light or that break the cap on prediction time."""
+        values, row_weights, fold_numbers, loss = _selection_problem(
+            self.candidates, folds, self.place.metric
+        )
+        costs = np.array([candidate.record.row_seconds for candidate in self.candidates])
+        allowed = costs <= max(self.most_row_seconds, costs.min())
+        while True:
+            weights = np.zeros(len(costs))
+            weights[allowed] = bagged_selection(values[allowed], row_weights, fold_numbers, loss)
+            weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
+            heaviest_first = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+            affordable = np.cumsum(costs[heaviest_first]) <= self.most_row_seconds
+            if affordable.all() or len(heaviest_first) == 1:
+                return weights / weights.sum()
+            allowed = np.isin(np.arange(len(costs)), heaviest_first[: max(1, affordable.sum())])
+
+
+def _validation_truth(folds: SplitFolds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Target, weight and fold number of the out-of-fold rows."""
+    valid = [fold for _, fold in folds.inner]
+    sizes = [len(fold.target) for fold in valid]
+    weights = [np.ones(len(f.target)) if f.weights is None else f.weights for f in valid]
+    target = np.concatenate([fold.target for fold in valid])
+    return target, np.concatenate(weights), np.repeat(np.arange(len(valid)), sizes)
+
+
+def _sample_rows(weights: np.ndarray) -> np.ndarray:
+    counted = np.flatnonzero(weights)
+    return counted[:: math.ceil(len(counted) / _MOST_ROWS)]
+
+
+def _selection_problem(
+    candidates: Sequence[TrialOutcome], folds: SplitFolds, metric: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, Loss]:
+    """(candidates, rows) values that average as predictions do, and the loss of such a value.
+
+    Classes are selected by log loss whatever the metric: ranks and counts are noisier.
+    """
+    target, weights, fold_numbers = _validation_truth(folds)
+    rows = _sample_rows(weights)
+    predictions = [np.asarray(candidate.out_of_fold) for candidate in candidates]
+    loss: Loss
+    if folds.data.n_classes:
+        values = np.array([p[rows, target[rows]] for p in predictions]) + _TINY
+        loss = _negative_log
+    else:
+        values = np.array([p[rows] - target[rows] for p in predictions], np.float32)
+        loss = np.abs if metric == "mae" else np.square
+    return values, (weights[rows] / weights.max()).astype(np.float32), fold_numbers[rows], loss
+
+
+def _negative_log(probabilities: np.ndarray) -> np.ndarray:
+    return -np.log(probabilities)
+
+
+def bagged_selection(
+    values: np.ndarray, row_weights: np.ndarray, fold_numbers: np.ndarray, loss: Loss
+) -> np.ndarray:
+    """The mean of selections that each leave out one fold, so that no lucky fold decides."""
+    bags = [fold_numbers != fold for fold in np.unique(fold_numbers)]
+    return np.mean([_select(values[:, bag], row_weights[bag], loss) for bag in bags], axis=0)
+
+
+def _select(values: np.ndarray, row_weights: np.ndarray, loss: Loss) -> np.ndarray:
+    """Add, with replacement, the candidate that helps most; keep the best round's weights."""
+    counts, total = np.zeros(len(values)), np.zeros(values.shape[1], np.float32)
+    best_loss, best_weights = math.inf, np.full(len(values), 1 / len(values))
+    for size in range(1, _ROUNDS + 1):
+        losses = np.einsum("cr,r->c", loss((total + values) * np.float32(1 / size)), row_weights)
+        chosen = int(np.argmin(losses))
+        counts[chosen] += 1
+        total += values[chosen]
+        if losses[chosen] < best_loss:
+            best_loss, best_weights = losses[chosen], counts / size
+    return best_weights
+
+
+def _temperature(probabilities: np.ndarray, folds: SplitFolds) -> float:
+    """Averaging makes probabilities timid. Returns 1 unless the evidence for a change is clear."""
+    target, weights, _ = _validation_truth(folds)
+    rows = _sample_rows(weights)
+    sample, truth = probabilities[rows], (np.arange(len(rows)), target[rows])
+    shares = weights[rows] / weights[rows].sum()
+    plain = np.log(sample[truth] + _TINY)
+    gains = [np.log(temper(sample, t)[truth] + _TINY) - plain for t in _TEMPERATURES]
+    best = int(np.argmax([(gain * shares).sum() for gain in gains]))
+    mean_gain = (gains[best] * shares).sum()
+    standard_error = math.sqrt((((gains[best] - mean_gain) * shares) ** 2).sum())
+    return (
+        float(_TEMPERATURES[best]) if mean_gain > _EVIDENCE_TO_CALIBRATE * standard_error else 1.0
+    )
+
+
+def _mix(parts: Sequence[tuple[np.ndarray | None, float]]) -> np.ndarray:
+    mean = np.asarray(sum(np.asarray(part, np.float64) * weight for part, weight in parts))
+    # Stored as float32, probabilities no longer sum to exactly 1.
+    return mean / mean.sum(axis=1, keepdims=True) if mean.ndim == 2 else mean

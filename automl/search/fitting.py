@@ -1,0 +1,85 @@
+"""Calls into a plugin: watched, timed, and with the answers checked."""
+
+from __future__ import annotations
+
+import math
+import time
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from automl.contract.algorithm import Algorithm, FitContext, Params
+from automl.contract.fold import Fold, Stopwatch
+from automl.contract.model import Model
+from automl.contract.table import Table
+from automl.search.workbench import InvalidOutputError, Workbench
+
+#: A fit is asked to stop at this share of the time after which it is killed.
+DEADLINE_SHARE = 0.9
+#: A fit that stops for its deadline does so a little early.
+_USED_UP_SHARE = 0.7
+
+
+def derive_seed(*parts: object) -> int:
+    """A 31-bit seed that depends on these values alone."""
+    return zlib.crc32(repr(parts).encode()) >> 1
+
+
+@dataclass
+class Fitter:
+    """Fits one setting of one algorithm, and adds up what that costs."""
+
+    bench: Workbench
+    algorithm: Algorithm
+    params: Params
+    n_classes: int
+    fit_timeout: float
+    fit_seconds: float = 0.0
+    predict_seconds: float = 0.0
+    cut_short_at: float | None = None
+
+    def fit(
+        self,
+        train: Fold,
+        valid: Fold | None,
+        seed: int,
+        seconds: float = math.inf,
+        extra: Params | None = None,
+    ) -> Model:
+        params = {**self.algorithm.defaults, **self.params, **(extra or {})}
+        seconds = min(seconds, DEADLINE_SHARE * self.fit_timeout)
+        began, stopwatch = time.monotonic(), Stopwatch()
+        context = FitContext(seed, self.bench.threads, began + seconds)
+        what = f"fitting {self.algorithm.name} with {self.params}"
+        with self.bench.watchdog(what, self.fit_timeout), stopwatch.running():
+            model = self.algorithm.fit(train, valid, params, context)
+        self.fit_seconds += stopwatch.seconds
+        if time.monotonic() - began > _USED_UP_SHARE * seconds:
+            self.cut_short_at = seconds
+        if not isinstance(model, Model):
+            raise InvalidOutputError(f"fit returned {type(model).__name__}, not an automl.Model.")
+        return model
+
+    def predict(self, model: Model, table: Table) -> np.ndarray:
+        with self.bench.watchdog(f"predicting with {self.algorithm.name}", self.fit_timeout):
+            began = time.perf_counter()
+            predictions = model.predict(table, self.bench.threads)
+            self.predict_seconds += time.perf_counter() - began
+        return checked_predictions(predictions, table.n_rows, self.n_classes)
+
+
+def checked_predictions(predictions: object, n_rows: int, n_classes: int) -> np.ndarray:
+    """A float64 copy of what `Model.predict` returned, if that keeps the contract."""
+    try:
+        values = np.array(predictions, np.float64)
+    except (TypeError, ValueError) as error:
+        raise InvalidOutputError(f"predict did not return numbers: {error}") from error
+    expected = (n_rows, n_classes) if n_classes else (n_rows,)
+    if values.shape != expected:
+        raise InvalidOutputError(f"predict returned the shape {values.shape}, not {expected}.")
+    if not np.isfinite(values).all():
+        raise InvalidOutputError("predict returned NaN or infinite values.")
+    if n_classes and (values.min() < 0 or np.abs(values @ np.ones(n_classes) - 1).max() > 1e-3):
+        raise InvalidOutputError("predict returned probabilities below 0, or that do not sum to 1.")
+    return values

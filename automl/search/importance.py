@@ -1,0 +1,83 @@
+"""Permutation importance of the original columns, on rows that the model has not seen."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from automl.contract.algorithm import Params
+from automl.contract.table import Table
+from automl.models.blend import BlendedModel
+from automl.search.fitting import Fitter
+from automl.search.trial import StudyPlace
+from automl.search.workbench import Workbench
+
+_MOST_ROWS = 5_000
+_SHUFFLES = 5
+
+
+@dataclass(frozen=True)
+class ImportanceJob:
+    """Refits the winner on one inner fold of an outer split, and shuffles that split's test rows."""
+
+    place: StudyPlace
+    #: (algorithm, parameters, weight): one entry, or an ensemble's.
+    members: Sequence[tuple[str, Params, float]]
+    #: For each column of the table, the original column that it came from.
+    sources: Sequence[str]
+    allowance: float
+
+    @property
+    def data_key(self) -> str:
+        return self.place.data_key
+
+    def run(self, bench: Workbench) -> Mapping[str, Sequence[float]]:
+        """By column, the mean rise in error and its deviation; empty if no pass ends in time."""
+        deadline, place = time.monotonic() + self.allowance, self.place
+        folds = bench.folds(place.data_key, place.split)
+        metric = bench.registry.metrics.find(place.metric)
+        model = self._refit(bench)
+        test_rows = folds.data.splits.outer(place.split)[1]
+        truth = folds.truth(test_rows[kept := _sample(folds.test_truth.y, folds.data.n_classes)])
+        cells = folds.test_table.take(kept).dense().copy()
+        table = Table.from_array(cells, folds.test_table.columns)
+
+        def error() -> float:
+            predictions = folds.in_user_units(model.predict(table, bench.threads))
+            return metric.error(truth.score(metric, predictions))
+
+        by_source: dict[str, list[int]] = {}
+        for index, source in enumerate(self.sources):
+            by_source.setdefault(source, []).append(index)
+        unshuffled, random = error(), np.random.default_rng(place.seed)
+        rises: dict[str, list[float]] = {source: [] for source in by_source}
+        for source, columns in [*by_source.items()] * _SHUFFLES:
+            if time.monotonic() > deadline:
+                break
+            original = cells[:, columns]
+            cells[:, columns] = random.permutation(original)
+            rises[source].append(error() - unshuffled)
+            cells[:, columns] = original
+        if not all(rises.values()):
+            return {}
+        return {source: [float(np.mean(r)), float(np.std(r))] for source, r in rises.items()}
+
+    def _refit(self, bench: Workbench) -> BlendedModel:
+        place = self.place
+        folds = bench.folds(place.data_key, place.split)
+        fold, seconds = len(folds.inner) - 1, self.allowance / 2 / len(self.members)
+        models = []
+        for name, params, _ in self.members:
+            algorithm = bench.warm_algorithm(name, place.task)
+            fitter = Fitter(bench, algorithm, params, folds.data.n_classes, place.fit_timeout)
+            models.append(fitter.fit(*folds.inner[fold], place.fit_seed(fold), seconds))
+        return BlendedModel(models, [weight for _, _, weight in self.members])
+
+
+def _sample(y: np.ndarray, n_classes: int) -> np.ndarray:
+    """Evenly spaced rows, and one of each class, so that the metric stays defined."""
+    spaced = np.arange(0, len(y), -(-len(y) // _MOST_ROWS))
+    return np.union1d(spaced, np.unique(y, return_index=True)[1]) if n_classes else spaced

@@ -1,0 +1,123 @@
+"""What to try next, and when to stop trying it. Both depend on the earlier trials alone."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import optuna
+from optuna.distributions import (
+    BaseDistribution,
+    CategoricalDistribution,
+    FloatDistribution,
+    IntDistribution,
+    distribution_to_json,
+    json_to_distribution,
+)
+from optuna.trial import FrozenTrial, TrialState
+
+from automl.contract.algorithm import Algorithm, Params
+from automl.contract.fold import Fold
+from automl.search.space import Draw, SpaceChanges, contains
+
+#: Optuna's default of 10 would be the whole of a usual search.
+_TRIALS_BEFORE_ADAPTING = 4
+#: One fold with fewer validation rows says too little to prune on.
+_ROWS_TO_PRUNE_ON_ONE_FOLD = 2_000
+_STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
+_parse_distribution = lru_cache(maxsize=1024)(json_to_distribution)
+Suggested = Mapping[str, Sequence[Any]]
+
+
+class Past(NamedTuple):
+    """All that the search may know of an earlier trial, which leaves out its outer score."""
+
+    status: str
+    suggested: Suggested
+    fold_errors: Sequence[float]
+
+
+def propose(
+    algorithm: Algorithm, changes: SpaceChanges, history: Sequence[Past], seed: int, train: Fold
+) -> tuple[Params, Suggested]:
+    """The next trial's parameters, and its draws. The first trial is the default setting."""
+    if not changes.is_tunable(algorithm):
+        return changes.fixed, {}
+    if not history:
+        return _default_setting(algorithm, changes, train)
+    sampler = optuna.samplers.TPESampler(
+        seed=seed,
+        n_startup_trials=_TRIALS_BEFORE_ADAPTING,
+        constant_liar=False,
+    )
+    study = new_study(sampler=sampler)
+    study.add_trials(to_optuna(past) for past in history if past.suggested)
+    draw = Draw(train, _picker(study.ask()), changes)
+    return draw.params(algorithm), _as_json(draw)
+
+
+def _default_setting(
+    algorithm: Algorithm, changes: SpaceChanges, train: Fold
+) -> tuple[Params, Suggested]:
+    """The defaults, moved into the user's ranges. The sampler learns from them if it can."""
+
+    def pick(name: str, distribution: BaseDistribution) -> Any:
+        if name in algorithm.defaults and contains(distribution, algorithm.defaults[name]):
+            return algorithm.defaults[name]
+        outside.add(name)
+        if isinstance(distribution, FloatDistribution | IntDistribution):
+            return distribution.low
+        return distribution.to_external_repr(0)
+
+    outside: set[str] = set()
+    draw = Draw(train, pick, changes)
+    drawn = draw.params(algorithm)
+    params = {name: drawn[name] for name in changes.entries}
+    return params, {} if outside - params.keys() else _as_json(draw)
+
+
+def _picker(trial: optuna.Trial) -> Callable[[str, BaseDistribution], Any]:
+    def pick(name: str, values: Any) -> Any:
+        if isinstance(values, CategoricalDistribution):
+            return trial.suggest_categorical(name, values.choices)
+        suggest = trial.suggest_int if isinstance(values, IntDistribution) else trial.suggest_float
+        return suggest(name, values.low, values.high, step=values.step, log=values.log)
+
+    return pick
+
+
+def _as_json(draw: Draw) -> Suggested:
+    return {name: [v, distribution_to_json(values)] for name, (v, values) in draw.drawn.items()}
+
+
+def new_study(**options: Any) -> optuna.Study:
+    """`optuna.create_study`, without its line on standard error."""
+    optuna.logging.get_logger("optuna.storages").setLevel(optuna.logging.WARNING)
+    return optuna.create_study(**options)
+
+
+def to_optuna(past: Past, **attributes: Any) -> FrozenTrial:
+    state = _STATES.get(past.status, TrialState.FAIL)
+    errors = past.fold_errors
+    return optuna.trial.create_trial(
+        state=state,
+        value=statistics.fmean(errors) if state == TrialState.COMPLETE else None,
+        params={name: value for name, (value, _) in past.suggested.items()},
+        distributions={name: _parse_distribution(d) for name, (_, d) in past.suggested.items()},
+        intermediate_values={i: statistics.fmean(errors[: i + 1]) for i in range(len(errors))},
+        user_attrs=attributes,
+    )
+
+
+def should_prune(errors: Sequence[float], history: Sequence[Past], rows_a_fold: int) -> bool:
+    """Whether a trial is behind the median finished trial on the same folds.
+
+    Optuna's MedianPruner judges a trial by its best step, so an easy first fold disarms it.
+    """
+    folds = len(errors)
+    rivals = [sum(past.fold_errors[:folds]) for past in history if past.status == "ok"]
+    if not rivals or (folds == 1 and rows_a_fold < _ROWS_TO_PRUNE_ON_ONE_FOLD):
+        return False
+    return sum(errors) > statistics.median(rivals)
