@@ -142,7 +142,7 @@ class DateReadings:
     def order(self, day_first: bool | None) -> bool | None:
         """The column's own order. `day_first` is what holds where its cells prove nothing."""
         proven = self.proven_orders()
-        return day_first if not proven else proven.pop() if len(proven) == 1 else None
+        return day_first if not proven or day_first in proven else max(proven)
 
     def seconds(self, name: str, day_first: bool | None) -> np.ndarray:
         seconds = self.either if day_first is None else self.by_order[day_first]

@@ -29,22 +29,25 @@ _CLEAR_MAJORITY = 0.9
 #: So few distinct numbers lose little as levels, as in 0, 1, 2, 3+.
 _FEW_NUMBERS = 10
 _SAMPLED_CELLS = 500
-_DIGIT = re.compile(r"\d")
 _STARTS_AS_VALUE = re.compile(
     r"(?i)\W*(\d|inf$|[a-z]{1,2}[$.]\W*\d|[a-z]{2,3} ?\d+[.,]\d|[a-z]{2,9}[-.,]* \d|[a-z]{3}-\d"
     r"|[a-z]{3,9},? [a-z]{3,9}\.? \d)"
 )
-_TWO_MARKED_PARTS = re.compile(r"\d[-/.]\d\d?[-/.]\d")
+_ONLY_A_DECIMAL_POINT = r"\.(\d\d?|\d{4,})$|^-?0?\.|\d{4}\.|[eE]"
 
 
 @dataclass(frozen=True)
 class Conventions:
     """How a table writes what a single cell leaves open. None is "not known"."""
 
-    decimal: str | None = "."
+    numbers: NumberFormat = NumberFormat(".", grouped=True)  # noqa: RUF009 (it is frozen)
     day_first: bool | None = None
     #: Whether the source has types of its own, so that text is text by choice.
     typed: bool = True
+
+    @property
+    def for_plain_numbers(self) -> NumberFormat:
+        return NumberFormat(self.numbers.decimal or ".")
 
 
 def sample(text: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -60,16 +63,14 @@ def proven_conventions(columns: Iterable[Values]) -> tuple[set[str], set[bool]]:
     marks: set[str] = set()
     orders: set[bool] = set()
     for text in map(sample, filter(is_text, columns)):
-        joined = "\n".join(filter(None, text.to_pylist()))
-        if (numbers := plain_numbers(text)) is not None:
-            if "." not in marks and (numbers != np.round(numbers)).any():
-                marks |= NumberReadings(text).proven_marks()
-        elif _TWO_MARKED_PARTS.search(joined):
-            dates = DateReadings(text)
-            orders |= dates.proven_orders() if _prevails(dates, dates.is_date) else set()
-        elif _DIGIT.search(joined):
-            readings = NumberReadings(text)
-            marks |= readings.proven_marks() if _prevails(readings, readings.is_number) else set()
+        if plain_numbers(text) is not None:
+            marks |= {"."} if matches(text, _ONLY_A_DECIMAL_POINT).any() else set()
+        elif not _may_hold_values(text) or iso_seconds(text) is not None:
+            continue
+        elif _prevails(numbers := NumberReadings(text), numbers.is_number):
+            marks |= numbers.proven_marks()
+        elif _prevails(dates := DateReadings(text), dates.is_date):
+            orders |= dates.proven_orders()
     return marks, orders
 
 
@@ -88,20 +89,20 @@ def infer_measure(
     if is_dates(values):
         return date_field(name, values, conventions)
     if isinstance(values, np.ndarray):
-        return NumericField(name, boolean=values.dtype == bool)
+        return numeric_field(name, values, conventions)
     if isinstance(values, Coded):
         return None
-    if plain_numbers(values, conventions.decimal) is not None:
-        are_codes = _is_zero_padded(values) or (conventions.typed and _is_coded_text(values))
-        return None if are_codes else NumericField(name, NumberFormat(conventions.decimal or "."))
+    if plain_numbers(values, conventions.numbers.decimal) is not None:
+        are_codes = is_zero_padded(values) or (conventions.typed and _is_coded_text(values))
+        return None if are_codes else NumericField(name, conventions.for_plain_numbers)
     if not _may_hold_values(values):
         return None
     if iso_seconds(values) is not None:
         return date_field(name, values, conventions)
     numbers = NumberReadings(values)
-    form = numbers.format(conventions.decimal)
+    form = numbers.format(conventions.numbers)
     if _holds_numbers(numbers, numbers.readable(form)):
-        return None if _is_zero_padded(values) else NumericField(name, form)
+        return None if is_zero_padded(values) else NumericField(name, form)
     dates = DateReadings(values)
     if _prevails(dates, dates.is_date) or _only_words_beside(dates, dates.is_date):
         return date_field(name, values, conventions)
@@ -110,8 +111,8 @@ def infer_measure(
 
 def numeric_field(name: str, values: Values, conventions: Conventions) -> NumericField:
     if isinstance(values, np.ndarray):
-        return NumericField(name, boolean=values.dtype == bool)
-    return NumericField(name, NumberReadings(as_text(values)).format(conventions.decimal))
+        return NumericField(name, conventions.for_plain_numbers, values.dtype == bool)
+    return NumericField(name, NumberReadings(as_text(values)).format(conventions.numbers))
 
 
 def date_field(name: str, values: Values, conventions: Conventions) -> DateField:
@@ -122,7 +123,7 @@ def date_field(name: str, values: Values, conventions: Conventions) -> DateField
     return DateField(name, useful_features(seconds), day_first)
 
 
-def _is_zero_padded(text: pa.ChunkedArray) -> bool:
+def is_zero_padded(text: pa.ChunkedArray) -> bool:
     """Whether these are codes such as 007 or 02134, which only look like numbers."""
     return bool(
         pc.any(pc.starts_with(pc.ascii_ltrim(text, " "), "0")).as_py()

@@ -96,14 +96,13 @@ class NumberReadings:
             if (self.is_number & np.isnan(self.by_mark[other])).any()
         }
 
-    def format(self, decimal: str | None) -> NumberFormat:
-        """The column's own format. `decimal` is what holds where its cells prove nothing."""
-        if proven := self.proven_marks():
-            decimal = proven.pop() if len(proven) == 1 else None
-        grouped = decimal is not None and pc.any(
-            pc.match_substring(self.digits, _OTHER_MARK[decimal])
-        )
-        return NumberFormat(decimal, bool(grouped and grouped.as_py()), self._unit())
+    def format(self, usual: NumberFormat) -> NumberFormat:
+        """The column's own format. `usual` is what holds where its cells prove nothing."""
+        proven = self.proven_marks()
+        decimal = next(iter(proven)) if len(proven) == 1 else usual.decimal
+        trusted = len(proven) == 1 or (usual.grouped and not proven)
+        grouped = trusted and decimal and matches(self.digits, f"[{_OTHER_MARK[decimal]}]").any()
+        return NumberFormat(decimal, bool(grouped), self._unit())
 
     def _unit(self) -> str:
         units = self.units.filter(self.is_number & (self.either != 0))

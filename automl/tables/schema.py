@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, cast
 
 import numpy as np
@@ -17,7 +17,7 @@ from automl.tables.fields import Field, NumericField, field_from_json, field_to_
 from automl.tables.inference import Conventions, infer_field
 from automl.tables.limits import MOST_COLUMNS
 from automl.tables.names import check_unique, find_columns
-from automl.tables.values import Values, as_values, without
+from automl.tables.values import Values, as_values, frame_values, without
 
 VERSION = 1
 
@@ -46,14 +46,14 @@ class Schema:
         check_unique(names)
         if all(dtype.kind in "iuf" for dtype in X.dtypes.tolist()):
             return cls(tuple(map(NumericField, names)))
-        return cls(_infer_fields(names, _columns_of(X)))
+        return cls(_infer_fields(names, frame_values(X)))
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
         if self.width > MOST_COLUMNS:
             return cast("tuple[Column, ...]", _PositionalColumns(self.width))
         if not self.fields:
-            return tuple(map(Column, self.inputs))
+            return _positional_columns(self.width)
         return tuple(column for field in self.fields for column in field.columns())
 
     @cached_property
@@ -118,7 +118,7 @@ class Schema:
             frame = frame.iloc[:, find_columns(self.inputs, names)]
         if self._takes_plain_numbers and (matrix := _shared_matrix(frame)) is not None:
             return self._wrap(matrix, counts)
-        return self.read(_columns_of(frame), counts)
+        return self.read(frame_values(frame), counts)
 
     def _wrap(self, matrix: Any, counts: Counter[str] | None) -> Table:
         if counts is not None and isinstance(matrix, np.ndarray):
@@ -148,6 +148,11 @@ class _PositionalColumns(Sequence[Column]):
         return Column(f"x{self.positions[index]}")
 
 
+@lru_cache(maxsize=4)
+def _positional_columns(width: int) -> tuple[Column, ...]:
+    return tuple(map(Column, _positional_names(width)))
+
+
 def _positional_names(width: int) -> tuple[str, ...]:
     return tuple(f"x{position}" for position in range(width))
 
@@ -163,10 +168,6 @@ def _is_frame(X: Any) -> bool:
 
 def _names_of(frame: Any) -> tuple[str, ...]:
     return tuple(map(str, frame.columns.tolist()))
-
-
-def _columns_of(frame: Any) -> Iterable[Values]:
-    return (as_values(column) for _, column in frame.items())
 
 
 def _shared_matrix(frame: Any) -> np.ndarray | None:

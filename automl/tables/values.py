@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -62,6 +62,8 @@ class CellError(InputError):
 
 def as_values(column: Any) -> Values:
     """A pandas, NumPy or Arrow column, or a list. Numbers with no gaps are not copied."""
+    if isinstance(column, np.ndarray):
+        return _from_numpy(np.asarray(column))
     if isinstance(column, Coded):
         return column
     if isinstance(column, pa.Array | pa.ChunkedArray):
@@ -76,6 +78,11 @@ def as_values(column: Any) -> Values:
     if column.dtype.name.startswith("period"):
         return _from_objects(column.astype(str))
     return _from_objects(column)
+
+
+def frame_values(frame: Any) -> Iterator[Values]:
+    # The public `items` builds a Series for each column, which takes ten times as long.
+    return map(as_values, frame._iter_column_arrays())
 
 
 def _from_numpy(array: np.ndarray) -> Values:

@@ -1,0 +1,52 @@
+"""`automl inspect`."""
+
+import json
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from automl.cli.options import with_table_options
+
+if TYPE_CHECKING:
+    from automl.tables.problem import TableOptions
+
+
+@with_table_options()
+def inspect(
+    file: Annotated[str, Argument(metavar="FILE", help="A table, or openml:ID.")],
+    options: "TableOptions",
+    as_json: Annotated[bool, Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show how a file is read: its layout, each column's type and, with --target, the task."""
+    from automl.tables.inspection import inspect_table
+
+    found = inspect_table(file, options)
+    print(json.dumps(found, indent=2) if as_json else _as_text(found))
+
+
+def _as_text(found: dict[str, Any]) -> str:
+    from rich.cells import cell_len
+
+    facts = ", ".join(
+        f"{name.replace('_', ' ')} {fact!r}" for name, fact in found["source"].items()
+    )
+    rows = [("column", "type", "missing", "")]
+    for column in found["columns"]:
+        name = column["name"] if column["name"].isprintable() else repr(column["name"])
+        detail = "; ".join(filter(None, [column["role"], column["detail"]]))
+        rows.append((name, column["type"], f"{column['missing']:,}", detail))
+    width = min(40, max(cell_len(row[0]) for row in rows))
+    return "\n".join(
+        [
+            f"{found['rows']:,} rows, {len(found['columns']):,} columns ({facts})\n",
+            *(
+                f"{name}{' ' * (width - cell_len(name))}  {kind:11} {missing:>9}  {detail}".rstrip()
+                for name, kind, missing, detail in rows
+            ),
+            "",
+            *(
+                f"{'Warning: ' * (note['level'] == 'warning')}{note['text']}"
+                for note in found["notes"]
+            ),
+        ]
+    ).rstrip()

@@ -1,0 +1,124 @@
+"""What becomes of each raw column, with the reason."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from automl.errors import InputError, unknown_name
+from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
+from automl.tables.ignoring import why_ignore_cells, why_ignore_labels, why_ignore_numbers
+from automl.tables.inference import Conventions, date_field, infer_measure, numeric_field
+from automl.tables.names import find_column
+from automl.tables.problem import TableOptions
+from automl.tables.values import (
+    BLANKS,
+    BLANKS_AMONG_NUMBERS,
+    Values,
+    as_text,
+    is_among,
+    is_text,
+    quoted,
+    spellings,
+)
+
+TYPES = ("numeric", "categorical", "datetime", "ignored")
+
+
+@dataclass(frozen=True, eq=False)
+class Decision:
+    """`field` is None, and `arrays` is empty, for a column that is ignored."""
+
+    name: str
+    missing: int
+    field: Field | None = None
+    arrays: Sequence[np.ndarray] = ()
+    why_ignored: str = ""
+    #: The words that stand among numbers or dates, and were read as missing.
+    stray_words: Sequence[str] = ()
+    first_stray_row: int = 0
+
+
+@dataclass(frozen=True)
+class Roles:
+    """The options that name columns, under the names that the table has for them."""
+
+    target: str | None
+    group: str | None
+    time: str | None
+    weight: str | None
+    types: dict[str, str]
+
+    @classmethod
+    def find(cls, options: TableOptions, names: Sequence[str], default_target: str | None) -> Roles:
+        stated = options.target or default_target, options.group, options.time, options.weight
+        target, group, time, weight = (
+            None if name is None else find_column(str(name), names) for name in stated
+        )
+        types = {find_column(str(name), names): kind for name, kind in options.types.items()}
+        for kind in set(types.values()) - set(TYPES):
+            raise unknown_name("type", kind, TYPES)
+        types |= {find_column(str(name), names): "ignored" for name in options.drop}
+        if target and (target in (group, time, weight) or types.get(target) == "ignored"):
+            raise InputError(f"{target!r} is the target, so it cannot have another role.")
+        return cls(target, group, time, weight, types)
+
+    @property
+    def spelt_columns(self) -> set[str]:
+        """Where 01 is not 1, and long numbers must keep every digit."""
+        stated = {name for name, kind in self.types.items() if kind != "numeric"}
+        return {name for name in (self.target, self.group, *stated) if name}
+
+
+def decide(
+    name: str, values: Values, conventions: Conventions, stated: str | None, is_first: bool
+) -> Decision:
+    if stated == "ignored":
+        return Decision(name, count_blanks(values), why_ignored="as asked")
+    field = measure_field(name, values, conventions, stated)
+    if field is None:
+        if not stated and (reason := why_ignore_labels(name, values)):
+            return Decision(name, count_blanks(values), why_ignored=reason)
+        return _read(CategoricalField.of_labels(name, labels_by_use(values)), values, stated, False)
+    return _read(field, values, stated, is_first)
+
+
+def measure_field(
+    name: str, values: Values, conventions: Conventions, stated: str | None
+) -> NumericField | DateField | None:
+    if stated == "numeric":
+        return numeric_field(name, values, conventions)
+    if stated == "datetime":
+        return date_field(name, values, conventions)
+    if stated == "categorical" or getattr(values, "dtype", None) == np.dtype(bool):
+        return None
+    return infer_measure(name, values, conventions)
+
+
+def _read(field: Field, values: Values, stated: str | None, is_first: bool) -> Decision:
+    arrays = field.read(values)
+    blank = np.isnan(arrays[0])
+    missing, reason = int(blank.sum()), why_ignore_cells(arrays[0])
+    if stated and reason != "empty":
+        reason = None
+    if not (reason or stated) and isinstance(field, NumericField):
+        reason = why_ignore_numbers(field.name, arrays[0], is_first)
+    if reason:
+        return Decision(field.name, missing, why_ignored=reason)
+    if missing and is_text(values) and not isinstance(field, CategoricalField):
+        rows = np.flatnonzero(blank)
+        cells, positions = spellings(as_text(values).take(rows))
+        if (strays := ~is_among(cells, BLANKS_AMONG_NUMBERS)).any():
+            words = [quoted(word) for word in cells.filter(strays)[:3]]
+            first = int(rows[strays[positions].argmax()])
+            return Decision(field.name, missing, field, arrays, "", words, first)
+    return Decision(field.name, missing, field, arrays)
+
+
+def count_blanks(values: Values) -> int:
+    if isinstance(values, np.ndarray):
+        return int(np.isnan(values).sum())
+    cells, positions = spellings(as_text(values))
+    return int(is_among(cells, BLANKS)[positions].sum())

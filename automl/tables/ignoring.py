@@ -1,0 +1,85 @@
+"""Columns that no model should learn from: ids, row numbers, constants and free text."""
+
+from __future__ import annotations
+
+import re
+
+import numpy as np
+import pyarrow.compute as pc
+
+from automl.tables.values import BLANKS, Coded, Values, coded, is_among, is_text, tidy
+
+#: In fewer rows, any column may hold each value once.
+_FEWEST_ROWS = 10
+_SAMPLED = 1_000
+_ID_NAME = re.compile(
+    r"(?i:(^|[\W_])(id|uuid|guid|identifier)(\W*$)|^id[\W_]|^unnamed: \d+$|^__index_level_\d+__$)"
+    r"|[a-z](Id|ID)$|(?i:^(row|customer|user|order|record|sample|passenger|patient)id$)"
+)
+_NUMBERING_NAME = re.compile(
+    r"(?i)(^|[\W_])(no|nr|num|number|key|row|rownames|code)\W*$|^(index|idx|#|rownumber)$"
+)
+_UNNAMED = re.compile(r"column_\d+|\d+")
+_REMARK_NAME = re.compile(r"(?i)(^|[\W_])(comment|note|remark|description|review|text)s?\W*$")
+_TIME_NAME = re.compile(r"(?i)year|yr|date|time|day|week|month|age$")
+
+
+def why_ignore_labels(name: str, values: Values) -> str | None:
+    """The reason to ignore a column of labels, if there is one."""
+    if is_text(values):  # a million ids need not become Python strings to be counted
+        counted = pc.value_counts(values.drop_null())
+        counted = counted.filter(~is_among(pc.utf8_trim_whitespace(counted.field(0)), BLANKS))
+        counts, labels = counted.field(1).to_numpy(), counted.field(0)[:_SAMPLED].to_pylist()
+    else:
+        cells = values if isinstance(values, Coded) else coded(values)
+        counts, labels = cells.counts(), cells.labels[:_SAMPLED]
+    filled, distinct = counts.sum(), np.count_nonzero(counts)
+    if distinct < 2:
+        return None
+    words = np.mean([len(tidy(label).split()) for label in labels])
+    share = distinct / filled
+    if words >= 4 and (_REMARK_NAME.search(name) or (share > 0.5 and filled >= _FEWEST_ROWS)):
+        return "free text"
+    if _ID_NAME.search(name) and share > 0.5:
+        return "an id"
+    if share > 0.9 and filled >= _FEWEST_ROWS:
+        return "an id or a name: nearly every value differs"
+    return None
+
+
+def why_ignore_cells(cells: np.ndarray) -> str | None:
+    """The reason to ignore a column once it is numbers or codes, if there is one."""
+    low, high = cells.min(), cells.max()
+    if low == high:
+        return "constant"
+    return "empty" if np.isnan(low) and np.isnan(cells).all() else None
+
+
+def why_ignore_numbers(name: str, numbers: np.ndarray, is_first: bool) -> str | None:
+    """The reason to take whole numbers for an id or a row number, if there is one."""
+    is_id, is_numbering = _ID_NAME.search(name), _NUMBERING_NAME.search(name)
+    head = numbers[:_SAMPLED]
+    if len(numbers) < (3 if is_id else _FEWEST_ROWS) or not np.isfinite(head).any():
+        return None
+    if (np.nan_to_num(head % 1) != 0).any() or len(np.unique(head)) < len(head) / 4:
+        return None
+    known = numbers[np.isfinite(numbers)].astype(np.float64)
+    share = len(np.unique(known)) / len(known)
+    if (known % 1).any():
+        return None
+    if is_id:
+        return "an id" if share > 0.5 else None
+    if _TIME_NAME.search(name):
+        return None
+    steps = np.diff(known)
+    counts_rows = max((steps == 1).mean(), (steps == -1).mean()) >= 0.9 if len(steps) else False
+    if counts_rows and share > (0.25 if is_numbering else 0.9):
+        return "a row number"
+    is_unnamed_first = is_first and _UNNAMED.fullmatch(name)
+    if share == 1 and np.ptp(known) == len(known) - 1 and len(known) >= 2 * _FEWEST_ROWS:
+        return "a row number, shuffled"
+    if share == 1 and is_unnamed_first and (steps > 0).all():
+        return "a row number"
+    if share > 0.9 and (is_numbering or (is_unnamed_first and known.min() >= 10_000)):
+        return "an id"
+    return None

@@ -1,0 +1,227 @@
+"""From a file or a frame to a `Problem`, with a note on everything that was decided."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from automl.contract.cells import ColumnCells
+from automl.contract.table import Table
+from automl.errors import InputError
+from automl.tables.deciding import Decision, Roles, decide, measure_field
+from automl.tables.fields import DateField
+from automl.tables.inference import numeric_field
+from automl.tables.leaks import leaking_columns
+from automl.tables.problem import Note, Problem, TableOptions
+from automl.tables.schema import Schema
+from automl.tables.sources.opening import SUFFIXES, estimated_bytes, opened
+from automl.tables.sources.source import RawTable, Source
+from automl.tables.target import Target, TargetColumn
+from automl.tables.values import BLANKS, CellError, Values, coded, fold, quoted, take, without
+
+__all__ = ["SUFFIXES", "Reading", "estimated_bytes", "infer_useful", "load_problem", "read_table"]
+
+_NAMES_LISTED = 10
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A table with every column decided. Only if a target is named is there a `problem`."""
+
+    facts: Mapping[str, object]
+    n_rows: int
+    roles: Roles
+    #: By name, in the table's order. The target has none, and its count of blanks instead.
+    decisions: Mapping[str, Decision]
+    notes: tuple[Note, ...]
+    problem: Problem | None
+
+
+def load_problem(source: Any, options: TableOptions, *, task_hint: str | None = None) -> Problem:
+    """`source` is a path, "openml:ID" or a DataFrame. `task_hint` is what the metric implies."""
+    reading = read_table(source, options, task_hint=task_hint, needs_target=True)
+    assert reading.problem is not None
+    _check_features(reading)
+    return reading.problem
+
+
+def infer_useful(frame: Any) -> tuple[Schema, tuple[Note, ...]]:
+    """The schema of a frame of features, without its ids, constants and free text."""
+    reading = read_table(frame, TableOptions())
+    fields = tuple(decision.field for decision in reading.decisions.values() if decision.field)
+    _check_features(reading)
+    return Schema(fields), reading.notes
+
+
+def _check_features(reading: Reading) -> None:
+    if not any(decision.field for decision in reading.decisions.values()):
+        ignored = " ".join(note.text for note in _ignored_notes(reading.decisions, reading.roles))
+        raise InputError(f"No column is left to learn from. {ignored}".strip())
+
+
+def read_table(
+    table: Any, options: TableOptions, *, task_hint: str | None = None, needs_target: bool = False
+) -> Reading:
+    stated = options.target, options.group, options.time, options.weight, *options.drop
+    with opened(table, options, [str(name) for name in stated if name is not None]) as source:
+        roles = Roles.find(options, source.names, source.default_target)
+        if needs_target and roles.target is None:
+            raise InputError(
+                f"Name the column to predict with --target. The last one is {source.names[-1]!r}."
+            )
+        raw = source.read(roles.spelt_columns)
+        if not len(raw.positions):
+            raise InputError("The table has no rows.")
+        return _Loader(source, raw, roles).load(task_hint)
+
+
+class _Loader:
+    def __init__(self, source: Source, raw: RawTable, roles: Roles) -> None:
+        self.source, self.roles, self.options = source, roles, source.options
+        self.conventions, self.positions = raw.conventions, raw.positions
+        self.columns = {
+            name: without(values, self.options.missing) for name, values in raw.columns.items()
+        }
+        self.notes = [Note(text) for text in source.notes]
+
+    def load(self, task_hint: str | None) -> Reading:
+        n_rows = len(self.positions)
+        with self.source.placing_errors(self.positions):
+            encoded = self._target(self.roles.target, task_hint) if self.roles.target else None
+        blank_targets = n_rows - len(self.positions)
+        with self.source.placing_errors(self.positions):
+            decisions = {
+                name: Decision(name, blank_targets)
+                if name == self.roles.target
+                else self._decide(name)
+                for name in self.columns
+            }
+            self.notes += _ignored_notes(decisions, self.roles)
+            problem = self._problem(decisions, *encoded) if encoded else None
+        return Reading(self.source.facts, n_rows, self.roles, decisions, tuple(self.notes), problem)
+
+    def _target(self, name: str, hint: str | None) -> tuple[Target, np.ndarray]:
+        """Encode the target, and leave out the rows that have none."""
+        implied = {"numeric": "regression", "categorical": "classification"}
+        column = TargetColumn(
+            name,
+            self.columns[name],
+            self.options.task or implied.get(self.roles.types.get(name, "")),
+            hint=hint,
+            conventions=self.conventions,
+            from_text=not self.source.typed,
+        )
+        target, y = column.encode(self.options.positive)
+        self.notes += _task_notes(target, y, self.options.positive is not None)
+        if blanks := int(column.blank.sum()):
+            kept = np.flatnonzero(~column.blank)
+            self.columns = {name: take(values, kept) for name, values in self.columns.items()}
+            self.positions = self.positions[kept]
+            self.notes.append(
+                Note(
+                    f"Left out {blanks:,} row{'s' * (blanks > 1)} with a blank or infinite target.",
+                    "warning" if blanks > len(kept) / 20 else "info",
+                )
+            )
+        return target, y
+
+    def _decide(self, name: str) -> Decision:
+        stated = self.roles.types.get(name)
+        if name in (self.roles.group, self.roles.weight):
+            stated = "ignored"
+        is_first = name == next(iter(self.columns))
+        decision = decide(name, self.columns[name], self.conventions, stated, is_first)
+        if decision.stray_words:
+            place = self.source.place(int(self.positions[decision.first_stray_row])).lower()
+            words = ", ".join(decision.stray_words)
+            text = f"Column {name!r} also holds words, read as missing: {words} (first on {place})."
+            self.notes.append(Note(text, "warning"))
+        return decision
+
+    def _problem(self, decisions: Mapping[str, Decision], target: Target, y: np.ndarray) -> Problem:
+        fields = tuple(decision.field for decision in decisions.values() if decision.field)
+        schema = Schema(fields, missing=tuple(self.options.missing))
+        arrays = [array for decision in decisions.values() for array in decision.arrays]
+        table = Table(schema.columns, ColumnCells(arrays))
+        leaks = leaking_columns(table, y, len(target.classes))
+        self.notes[:0] = [
+            Note(
+                f"Likely leak: column {name!r} alone gives the target almost exactly. If it is "
+                "not known at the time of predicting, leave it out with --drop.",
+                "warning",
+            )
+            for name in dict.fromkeys(schema.sources[index] for index in leaks)
+        ]
+        roles = self.roles
+        weights = self._weights(roles.weight) if roles.weight else None
+        groups = self._groups(roles.group) if roles.group else None
+        times = self._times(roles.time) if roles.time else None
+        return Problem(table, y, schema, target, weights, groups, times, tuple(self.notes))
+
+    def _weights(self, name: str) -> np.ndarray:
+        values = self.columns[name]
+        weights = numeric_field(name, values, self.conventions).numbers(values).astype(np.float64)
+        _require(
+            name, np.isfinite(weights) & (weights >= 0), "a weight must be a number, 0 or more."
+        )
+        if not weights.any():
+            raise InputError(f"Every weight in {name!r} is zero.")
+        self.notes.append(Note(f"Rows are weighted by {name!r}, which is not a feature."))
+        return weights
+
+    def _groups(self, name: str) -> np.ndarray:
+        """Rows with a blank group may belong together, so they make one group."""
+        cells, numbering = coded(self.columns[name]), {"": 0}
+        keys = ("" if key in BLANKS else key for key in map(fold, cells.labels))
+        lookup = [numbering.setdefault(key, len(numbering)) for key in keys]
+        found, groups = np.unique(np.array([*lookup, 0])[cells.codes], return_inverse=True)
+        blank = " Rows where it is blank make one group." if found[0] == 0 else ""
+        self.notes.append(
+            Note(f"{name!r} gives {len(found):,} groups, and is not a feature.{blank}")
+        )
+        return groups
+
+    def _times(self, name: str) -> np.ndarray:
+        values: Values = self.columns[name]
+        stated = self.roles.types.get(name)
+        stated = stated if stated in ("numeric", "datetime") else None
+        field = measure_field(name, values, self.conventions, stated)
+        if isinstance(field, DateField):
+            times = field.seconds(values)
+        else:
+            times = (field or numeric_field(name, values, self.conventions)).numbers(values)
+        _require(name, np.isfinite(times), "--time needs a date or a number in every row.")
+        return times
+
+
+def _require(name: str, fine: np.ndarray, rule: str) -> None:
+    if not fine.all():
+        raise CellError(name, int(fine.argmin()), rule)
+
+
+def _task_notes(target: Target, y: np.ndarray, positive_stated: bool) -> Iterator[Note]:
+    task = {
+        "regression": "regression",
+        "binary": "binary classification",
+        "multiclass": f"multiclass classification with {len(target.classes):,} classes",
+    }[target.task]
+    yield Note(f"The task for {target.name!r} is {task}: {target.reason}.")
+    if target.task == "binary":
+        advice = "" if positive_stated else " --positive chooses the other."
+        yield Note(
+            f"The positive class is {quoted(target.classes[1])} ({y.mean():.1%} of rows).{advice}"
+        )
+
+
+def _ignored_notes(decisions: Mapping[str, Decision], roles: Roles) -> Iterator[Note]:
+    by_reason: dict[str, list[str]] = {}
+    for name, decision in decisions.items():
+        if decision.why_ignored and name not in (roles.group, roles.weight):
+            by_reason.setdefault(decision.why_ignored, []).append(repr(name))
+    for reason, names in by_reason.items():
+        more = f" and {len(names) - _NAMES_LISTED:,} more" * (len(names) > _NAMES_LISTED)
+        advice = "" if reason in ("as asked", "constant", "empty") else " --type keeps a column."
+        yield Note(f"Ignored {', '.join(names[:_NAMES_LISTED])}{more} ({reason}).{advice}")

@@ -1,0 +1,1 @@
+"""Where raw columns come from: text files, workbooks, Parquet, ARFF, frames and OpenML."""

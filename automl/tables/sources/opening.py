@@ -1,0 +1,105 @@
+"""Chooses the reader for a path or a frame."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from automl.errors import InputError
+from automl.tables.problem import TableOptions
+from automl.tables.sources import typed
+from automl.tables.sources.source import Source
+from automl.tables.sources.text import compression_of, open_bytes
+
+_TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".dat", ".arff")
+#: The file endings that count as tables in a folder.
+SUFFIXES = (
+    *_TEXT_SUFFIXES,
+    *(f"{text}{packed}" for text in _TEXT_SUFFIXES for packed in (".gz", ".bz2", ".zst")),
+    *(".parquet", ".pq", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"),
+)
+_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "workbook", b"\xd0\xcf\x11\xe0": "workbook"}
+_SAMPLED_BYTES = 1 << 20
+_CELL_BYTES = 8
+
+
+@contextmanager
+def opened(source: Any, options: TableOptions, known: Collection[str] = ()) -> Iterator[Source]:
+    """`known` are column names that are expected. They help to find a header."""
+    if options.decimal not in (None, ".", ","):
+        raise InputError(f"--decimal takes . or , and not {options.decimal!r}.")
+    if options.skip_rows is not None and options.skip_rows < 0:
+        raise InputError("--skip-rows cannot be negative.")
+    if hasattr(source, "iloc") and source.ndim == 2:
+        yield typed.FrameSource(source, options)
+    elif isinstance(source, str) and source.startswith("openml:"):
+        yield typed.openml_source(source.removeprefix("openml:"), options)
+    elif isinstance(source, str | PathLike):
+        with _explaining(source):
+            yield _file_source(Path(source).expanduser(), options, known)
+    else:
+        raise InputError(f"A table is a path or a pandas DataFrame, not {type(source).__name__}.")
+
+
+@contextmanager
+def _explaining(path: object) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, UnicodeError, pa.ArrowInvalid, zipfile.BadZipFile) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"{path} cannot be read: {cause.rstrip('.')}.") from None
+
+
+def _format_of(path: Path) -> str:
+    if not path.exists():
+        raise InputError(f"There is no file {str(path)!r}.")
+    if not path.is_file():
+        raise InputError(f"{path} is not a plain file. A table is read more than once.")
+    with path.open("rb") as file:
+        signature = file.read(4)
+    name = (path.stem if compression_of(path) else path.name).lower()
+    if name.endswith((".json", ".jsonl", ".zip")):
+        raise InputError(f"{path} is not in a format that is read: CSV, Parquet, Excel or ARFF.")
+    if name.endswith((".parquet", ".pq")):
+        return "parquet"
+    return _SIGNATURES.get(signature, "arff" if name.endswith(".arff") else "text")
+
+
+def _file_source(path: Path, options: TableOptions, known: Collection[str]) -> Source:
+    kind = _format_of(path)
+    if kind == "parquet":
+        return typed.ParquetSource(path, options)
+    if kind == "arff":
+        return typed.arff_source(path, options)
+    if kind == "workbook":
+        from automl.tables.sources.workbook import WorkbookSource
+
+        return WorkbookSource(path, options, known)
+    from automl.tables.sources.delimited import DelimitedSource
+
+    return DelimitedSource(path, options, known)
+
+
+def estimated_bytes(path: str | PathLike[str]) -> int:
+    """Roughly what the file's cells take in memory once read, from its size and its start."""
+    path = Path(path).expanduser()
+    with _explaining(path):
+        kind = _format_of(path)
+        if kind == "parquet":
+            source = typed.ParquetSource(path, TableOptions())
+            return source.n_rows * len(source.names) * _CELL_BYTES
+        if kind == "workbook" and zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                return sum(member.file_size for member in archive.infolist())
+        with open_bytes(path) as file:
+            head = file.read(_SAMPLED_BYTES)
+        packing = compression_of(path)
+        stored = len(pa.compress(head, packing)) if packing in ("gzip", "zstd") else len(head)
+    cells = max(map(head.count, (b",", b";", b"\t", b"|"))) or len(head.split())
+    return int((cells + head.count(b"\n")) * _CELL_BYTES * path.stat().st_size / max(stored, 1))

@@ -1,0 +1,57 @@
+"""Opens a text file, compressed or not."""
+
+from __future__ import annotations
+
+import codecs
+import io
+from pathlib import Path
+
+import chardet
+import pyarrow as pa
+
+from automl.errors import InputError
+
+_COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_BLOCK = 1 << 18
+#: What spreadsheets and databases export. Among all encodings, a few accents look like any.
+_ENCODINGS = (
+    *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5"),
+)
+
+
+def compression_of(path: Path) -> str | None:
+    return _COMPRESSIONS.get(path.suffix.lower())
+
+
+def open_bytes(path: Path) -> pa.NativeFile:
+    return pa.input_stream(path, compression=compression_of(path))
+
+
+def open_text(path: Path, encoding: str) -> io.TextIOWrapper:
+    encoding = "utf-8-sig" if encoding == "utf-8" else encoding
+    return io.TextIOWrapper(open_bytes(path), encoding, newline="")
+
+
+def encoding_of(path: Path, stated: str | None) -> str:
+    if stated:
+        try:
+            "".encode(stated)
+        except LookupError:
+            raise InputError(f"There is no encoding {stated!r}.") from None
+        return codecs.lookup(stated).name
+    with io.BufferedReader(open_bytes(path)) as file:
+        # The first accent may be far down.
+        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
+        head = next(blocks, b"")
+        telling = (
+            next((block for block in blocks if not block.isascii()), head)
+            if head.isascii()
+            else head
+        )
+    found = chardet.detect(
+        telling, max_bytes=2 * _BLOCK, prefer_superset=True, include_encodings=_ENCODINGS
+    )["encoding"]
+    if found is None:
+        raise InputError(f"{path} is not text, Parquet or a workbook.")
+    return "utf-8" if telling.isascii() and b"\0" not in telling else codecs.lookup(found).name
