@@ -1,0 +1,82 @@
+"""Setting up the compiled grower of deep trees."""
+
+from functools import cache
+
+import numpy as np
+
+import automl
+from automl_algorithms.trees.dataset import Dataset
+from automl_algorithms.trees.engine.bagging import (
+    MOST_WAITING,
+    Bagging,
+    Branch,
+    Grower,
+    grow_deep_tree,
+)
+from automl_algorithms.trees.engine.impurity import N_CODES, Sample
+from automl_algorithms.trees.native.team import Team
+from automl_algorithms.trees.trees import Trees, empty_forest
+
+_LEAF_VALUES_A_BATCH = 1 << 21
+_CELLS_A_BATCH = 1 << 22
+
+
+@cache
+def _code_tables() -> np.ndarray:
+    tables = np.tile(np.arange(N_CODES, dtype=np.uint8), (N_CODES, 1))
+    tables[1:] -= 1
+    tables[:, 0] = np.arange(N_CODES)
+    return tables
+
+
+def _grower(data: Dataset) -> Grower:
+    n_rows = data.bins.n_rows
+    runs = np.empty((2, data.n_classes + 1), np.int64)
+    return Grower(
+        sample=Sample(cells=np.empty(n_rows, np.int64), run_stops=runs[0], run_totals=runs[1]),
+        rows=np.empty(n_rows + 1, np.int32),
+        spare=np.empty(n_rows, np.int32),
+        weights=np.empty(n_rows, np.float32),
+        features=np.empty(data.bins.n_features, np.int32),
+        waiting=np.empty(MOST_WAITING, Branch.dtype),
+    )
+
+
+class Bagger:
+    """Grows trees whose leaves hold a mean, or each class's share, `batch` at a time."""
+
+    def __init__(
+        self, data: Dataset, max_depth: int, max_features: int, context: automl.FitContext
+    ) -> None:
+        bins, width = data.bins, max(data.n_classes, 2) if data.n_classes else 1
+        max_depth = min(max_depth or bins.n_rows, bins.n_rows)
+        most_leaves, cells = (
+            min(2 ** min(max_depth, 31), bins.n_rows),
+            bins.n_rows * (max_features + 4),
+        )
+        batch = min(
+            _LEAF_VALUES_A_BATCH // (most_leaves * (width + 8)), _CELLS_A_BATCH // cells, 512
+        )
+        self.batch = max(1, batch // context.threads) * context.threads
+        self._slow, self._team = cells > _CELLS_A_BATCH // 4, Team(capacity=context.threads)
+        order = np.arange(bins.n_rows)
+        if width > 2:
+            order = np.argsort(data.targets[data.train_rows], kind="stable")
+        self.state = Bagging(
+            bins=bins,
+            team=self._team,
+            forest=empty_forest(self.batch, self.batch * most_leaves, width),
+            growers=Grower.side_by_side([_grower(data) for _ in range(context.threads)]),
+            targets=data.targets,
+            weights=data.weights_of(data.train_rows).astype(np.float32),
+            order=order.astype(np.int32),
+            codes=_code_tables(),
+            max_features=max_features,
+            max_depth=max_depth,
+            seed=context.seed % 2**63,
+        )
+
+    def grow(self, count: int) -> Trees:
+        self._team.run(grow_deep_tree, self.state, count, self._slow)
+        self.state.n_grown += count
+        return Trees.drain(self.state.forest, count)

@@ -1,0 +1,194 @@
+"""Training and validation rows, binned once for every learner and trial."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import automl
+from automl_algorithms.trees.coding import Coder, CoderBuilder, add_columns, sample_of
+from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.layout import add_row_major_copy, assign_cells
+from automl_algorithms.trees.native.team import Team
+from automl_algorithms.trees.sources import n_blocks
+from automl_algorithms.trees.storage import zeros
+
+MOST_ROWS = 2**30
+_CELLS_WORTH_THREADS = 50_000
+_MOST_CELLS_IN_MEMORY = 2**32
+#: Keeps the features of a block from sharing cache sets.
+_SKEW = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Rows of weight 0 are left out. Arrays by row follow the layout of `bins.columns`.
+
+    Targets and weights are scaled to fit float32: a target is `offset + scale * stored`, and a
+    weight is `weight_scale * stored`.
+    """
+
+    coder: Coder
+    bins: Bins
+    n_columns: int
+    n_classes: int
+    targets: np.ndarray
+    offset: float
+    scale: float
+    weights: np.ndarray | None
+    weight_scale: float
+    on_disk: bool
+
+    @property
+    def train_rows(self) -> slice:
+        return slice(0, self.bins.n_rows)
+
+    @property
+    def valid_rows(self) -> slice:
+        return slice(self.bins.valid_start, self.bins.valid_stop)
+
+    @property
+    def has_valid(self) -> bool:
+        return self.bins.valid_stop > self.bins.valid_start
+
+    def weights_of(self, rows: slice) -> np.ndarray:
+        if self.weights is None:
+            return np.ones(rows.stop - rows.start)
+        return self.weights[rows].astype(np.float64)
+
+    def weight_of(self, rows: slice) -> float:
+        if self.weights is None:
+            return float(rows.stop - rows.start)
+        return float(self.weights[rows].sum(dtype=np.float64))
+
+
+def team_for(cells: float, threads: int) -> Team:
+    return Team(capacity=threads if cells >= _CELLS_WORTH_THREADS else 1)
+
+
+def _power_of_two_above(value: float) -> float:
+    return math.ldexp(1.0, min(math.frexp(value)[1], 1023))
+
+
+def _target_units(train: automl.Fold) -> tuple[float, float]:
+    if train.task != "regression":
+        return 0.0, 1.0
+    target = train.target if train.weights is None else train.target[train.weights > 0]
+    low, high = float(target.min()), float(target.max())
+    # The median, unlike the mean, leaves ordinary rows their precision beside a huge outlier.
+    middle = float(np.median(target[:: len(target) // 1024 + 1]))
+    return middle, _power_of_two_above(max(high - middle, middle - low))
+
+
+def _weight_units(train: automl.Fold) -> tuple[float, float]:
+    """What to divide weights by, and what a stored weight of 1 then stands for.
+
+    The heaviest row counts as at least one row, so that weights which sum to 1 still let
+    `min_child_weight` and `reg_lambda` mean what they usually do.
+    """
+    if train.weights is None:
+        return 1.0, 1.0
+    heaviest = float(train.weights.max())
+    divisor = heaviest if heaviest < 1 else _power_of_two_above(heaviest) if heaviest > 1024 else 1
+    return divisor, max(divisor, 1.0)
+
+
+def _place_rows(
+    train: automl.Fold, valid: automl.Fold | None, held_out: np.ndarray | None, least: float
+) -> tuple[list[np.ndarray], Bins]:
+    """Where each fold's rows go. Rows that weigh nothing all go to one spare place."""
+    learns = np.ones(len(train.target), bool) if train.weights is None else train.weights > least
+    watches = np.zeros_like(learns)
+    if held_out is not None:
+        learns, watches = learns & ~held_out, learns & held_out
+    n_rows, n_watched = int(np.count_nonzero(learns)), int(np.count_nonzero(watches))
+    valid_start = n_blocks(n_rows) * BLOCK
+    valid_stop = valid_start + (n_watched if valid is None else len(valid.target))
+    stride = (n_blocks(valid_stop) + 1) * BLOCK + _SKEW
+    places = [np.full(len(learns), stride - 1, np.int32)]
+    places[0][learns] = np.arange(n_rows, dtype=np.int32)
+    places[0][watches] = np.arange(valid_start, valid_start + n_watched, dtype=np.int32)
+    if valid is not None:
+        places.append(np.arange(valid_start, valid_stop, dtype=np.int32))
+    return places, Bins(
+        n_rows=n_rows, valid_start=valid_start, valid_stop=valid_stop, stride=stride
+    )
+
+
+def _scatter(
+    parts: list[np.ndarray], places: list[np.ndarray], offset: float, scale: float, size: int
+) -> np.ndarray:
+    result, step = np.zeros(size, np.float32), 1 << 16
+    for values, place in zip(parts, places, strict=True):
+        for start in range(0, len(values), step):
+            scaled = (values[start : start + step] - offset) / scale
+            result[place[start : start + step]] = np.clip(scaled, -1e15, 1e15)
+    result[-1] = 0
+    return result
+
+
+def _in_memory(table: automl.Table) -> automl.Table:
+    """A table whose columns are cheap to read more than once."""
+    if table.is_streamed or table.is_sparse or table.is_columnar:
+        return table
+    return automl.Table.from_array(table.dense(), table.columns)
+
+
+def build_dataset(
+    train: automl.Fold,
+    valid: automl.Fold | None,
+    held_out: np.ndarray | None,
+    max_bins: int,
+    threads: int,
+) -> Dataset:
+    if len(train.target) > MOST_ROWS:
+        raise automl.InputError(f"Trees can learn from at most {MOST_ROWS:,} rows.")
+    if not len(train.target) or (train.weights is not None and not train.weights.any()):
+        raise automl.InputError("There is no row to learn from: every weight is zero.")
+    folds = [train] if valid is None else [train, valid]
+    tables = [_in_memory(fold.table) for fold in folds]
+    n_cells = train.table.n_rows * train.table.n_columns
+    team, (divisor, weight_scale) = team_for(n_cells, threads), _weight_units(train)
+    places, bins = _place_rows(train, valid, held_out, 1e-30 * divisor)
+    stride = bins.stride
+
+    builder = CoderBuilder()
+    sample = sample_of(tables[0], np.flatnonzero(places[0] < bins.valid_stop))
+    add_columns(builder, sample, list(range(sample.n_columns)), max_bins, team)
+    del sample
+    coder, sizes, bins.n_ordered = builder.build()
+    on_disk = train.table.is_streamed or stride * len(sizes) > _MOST_CELLS_IN_MEMORY
+    bins.columns, bins.n_features = zeros((len(sizes), stride), np.uint8, on_disk), len(sizes)
+    for table, place in zip(tables, places, strict=True):
+        coder.write_bins(table, place, bins.columns, team)
+    assign_cells(bins, sizes)
+    add_row_major_copy(bins, on_disk, team)
+
+    offset, scale = _target_units(train)
+    targets = _scatter([fold.target for fold in folds], places, offset, scale, stride)
+    weights = None
+    if any(fold.weights is not None for fold in folds):
+        parts = [np.ones(len(f.target)) if f.weights is None else f.weights for f in folds]
+        weights = _scatter(parts, places, 0.0, divisor, stride)
+    n_columns = train.table.n_columns
+    return Dataset(
+        coder,
+        bins,
+        n_columns,
+        train.n_classes,
+        targets,
+        offset,
+        scale,
+        weights,
+        weight_scale,
+        on_disk,
+    )
+
+
+def dataset_of(
+    train: automl.Fold, valid: automl.Fold | None, max_bins: int, threads: int
+) -> Dataset:
+    """The binned folds, made once for all the fits that share them."""
+    key = ("trees", valid, max_bins)
+    return train.cached(key, lambda: build_dataset(train, valid, None, max_bins, threads))

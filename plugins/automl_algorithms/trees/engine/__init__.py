@@ -1,0 +1,1 @@
+"""The compiled stages: bin, histogram, split, partition, grow, traverse."""

@@ -1,0 +1,106 @@
+"""Turning cells into bytes, a block of rows at a time. Bin 0 holds missing values."""
+
+import numpy as np
+
+from automl_algorithms.trees.engine.edges import MOST_BINS
+from automl_algorithms.trees.native.lanes import LANES, count_true, full, load, store
+from automl_algorithms.trees.native.machine import pointer_to, stack
+from automl_algorithms.trees.native.routines import entry, routine
+from automl_algorithms.trees.native.structs import Bytes, Doubles, Int32, Int32s, Struct
+
+#: Rows that are binned, scored and sent down a tree together.
+BLOCK = 256
+FLOAT32, FLOAT64, INT64 = range(3)
+NUMERIC = -1
+
+
+class Source(Struct):
+    """A column where it lies in the caller's memory."""
+
+    start: int
+    step: int
+    kind: int
+
+
+class Feature(Struct):
+    """One byte a row, made from a source with `size` values of the lookup table.
+
+    These are a numeric feature's edges, padded with infinity to a multiple of 16, or else the
+    rank of each level. A feature takes the 255 levels from `first_rank`, so a column with more
+    levels becomes several features.
+    """
+
+    source: Int32
+    start: Int32
+    size: Int32
+    first_rank: Int32
+
+
+class Coding(Struct):
+    features: Feature
+    n_features: int
+    lookup: Doubles
+
+
+class Binning(Struct):
+    coding: Coding
+    sources: Source
+    n_rows: int
+    #: (features, stride), and the place in it of each row.
+    columns: Bytes
+    stride: int
+    places: Int32s
+
+
+@routine
+def read_block(source: Source, first: int, count: int, values: Doubles) -> None:
+    start, step = source.start + first * source.step, source.step
+    if source.kind == FLOAT32:
+        for row in range(count):
+            values[row] = pointer_to(np.float32, start + row * step)[0]
+    elif source.kind == FLOAT64:
+        for row in range(count):
+            values[row] = pointer_to(np.float64, start + row * step)[0]
+    else:
+        for row in range(count):
+            values[row] = pointer_to(np.int64, start + row * step)[0]
+
+
+@routine
+def _bin_numbers(edges: Doubles, size: int, values: Doubles, count: int, bins: Bytes) -> None:
+    """Count the edges below each value: first among every 16th, then in that group of 16."""
+    every_16th = stack(np.float64, LANES)
+    store(every_16th, full(LANES, np.inf, np.float64))
+    for group in range(1, size >> 4):
+        every_16th[group - 1] = edges[group * LANES - 1]
+    pivots = load(every_16th, LANES)
+    for row in range(count):
+        value = values[row]
+        passed = count_true(pivots < value) * LANES
+        bins[row] = passed + count_true(load(edges + passed, LANES) < value) + (value == value)
+
+
+@routine
+def bin_block(coding: Coding, index: int, values: Doubles, count: int, bins: Bytes) -> None:
+    feature = coding.features[index]
+    lookup, size, first_rank = coding.lookup + feature.start, feature.size, feature.first_rank
+    if first_rank == NUMERIC:
+        _bin_numbers(lookup, size, values, count, bins)
+        return
+    for row in range(count):
+        code = values[row]
+        rank = lookup[np.int64(code)] - first_rank if 0 <= code < size else -1.0
+        bins[row] = np.int64(rank) + 1 if 0 <= rank < MOST_BINS else 0
+
+
+@entry
+def bin_rows(binning: Binning, block: int, worker: int) -> None:
+    coding, first = binning.coding, block * BLOCK
+    count, places = min(BLOCK, binning.n_rows - first), binning.places + first
+    values, bins = stack(np.float64, BLOCK), stack(np.uint8, BLOCK)
+    for index in range(coding.n_features):
+        read_block(binning.sources[coding.features[index].source], first, count, values)
+        bin_block(coding, index, values, count, bins)
+        column = binning.columns + index * binning.stride
+        for row in range(count):
+            column[places[row]] = bins[row]

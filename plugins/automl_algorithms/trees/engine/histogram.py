@@ -1,0 +1,151 @@
+"""Histograms of gradients, in fixed point.
+
+A cell is one int64: the gradient's sum in the high half and the hessian's in the low half. One
+add updates both, and integer sums are exact, so neither sibling subtraction nor the number of
+threads can change a result. A node keeps each feature's cells as running sums: a cell is then
+the left side of the split after its bin.
+"""
+
+import numpy as np
+
+from automl_algorithms.trees.engine.bins import DENSE, Bins
+from automl_algorithms.trees.native.lanes import (
+    LANES,
+    IntLanes,
+    evens,
+    full,
+    last,
+    load,
+    odds,
+    running_sum,
+    store,
+    view,
+)
+from automl_algorithms.trees.native.machine import prefetch
+from automl_algorithms.trees.native.routines import inline, routine
+from automl_algorithms.trees.native.structs import Bytes, Int32s, Int64s
+
+#: Cells in one vector. Sections start at multiples of this.
+CELL_LANES = LANES // 2
+_GROUP = 8
+_ROWS_AT_ONCE = 512
+#: Lists of rows are padded by this much, so that looking ahead needs no test.
+LOOK_AHEAD = 24
+
+
+@inline
+def gradient_of(cell: int) -> int:
+    return cell >> 32
+
+
+@inline
+def hessian_of(cell: int) -> int:
+    return cell & 0xFFFFFFFF
+
+
+@inline
+def unpack(cells: Int64s) -> tuple[IntLanes, IntLanes]:
+    """The gradients and the hessians of 16 cells."""
+    low = view(load(cells, CELL_LANES), np.int32)
+    high = view(load(cells + CELL_LANES, CELL_LANES), np.int32)
+    return odds(low, high), evens(low, high)
+
+
+@routine
+def _add_group(
+    cells: Int64s,
+    firsts: Int32s,
+    size: int,
+    dense: Bytes,
+    width: int,
+    gradients: Int64s,
+    rows: Int32s,
+    count: int,
+) -> None:
+    """Add up to eight features. Their histograms fit the L1 cache, their starts registers."""
+    a, b, c, d = cells + firsts[0], cells + firsts[1], cells + firsts[2], cells + firsts[3]
+    e, f, g, h = cells + firsts[4], cells + firsts[5], cells + firsts[6], cells + firsts[7]
+    for index in range(count):
+        row, ahead = rows[index], rows[index + LOOK_AHEAD]
+        prefetch(dense + ahead * width)
+        prefetch(gradients + ahead)
+        value, bins = gradients[row], dense + row * width
+        a[bins[0]] += value
+        if size > 1:
+            b[bins[1]] += value
+        if size > 2:
+            c[bins[2]] += value
+        if size > 3:
+            d[bins[3]] += value
+        if size > 4:
+            e[bins[4]] += value
+        if size > 5:
+            f[bins[5]] += value
+        if size > 6:
+            g[bins[6]] += value
+        if size > 7:
+            h[bins[7]] += value
+
+
+@routine
+def add_rows(bins: Bins, gradients: Int64s, rows: Int32s, count: int, cells: Int64s) -> None:
+    """Add the rows' packed gradients to the cells of their bins."""
+    width = bins.n_dense
+    for start in range(0, count, _ROWS_AT_ONCE):
+        batch, size = rows + start, min(_ROWS_AT_ONCE, count - start)
+        for first in range(0, width, _GROUP):
+            firsts, dense = bins.dense_cells + first, bins.dense + first
+            _add_group(cells, firsts, width - first, dense, width, gradients, batch, size)
+    if bins.n_sparse:
+        starts, listed = bins.sparse_starts, bins.sparse_cells
+        for index in range(count):
+            row = rows[index]
+            value = gradients[row]
+            for entry in range(starts[row], starts[row + 1]):
+                cells[listed[entry]] += value
+
+
+@inline
+def section_cells(bins: Bins, section: int) -> tuple[int, int]:
+    """Where a section's cells start and stop."""
+    final = bins.spans[bins.sections[section + 1] - 1]
+    return bins.spans[bins.sections[section]].first, final.first + final.size
+
+
+@routine
+def move_cells(bins: Bins, section: int, source: Int64s, target: Int64s) -> None:
+    """Add one thread's cells to another's, and leave its own at zero."""
+    start, stop = section_cells(bins, section)
+    for cell in range(start, stop, CELL_LANES):
+        store(target + cell, load(target + cell, CELL_LANES) + load(source + cell, CELL_LANES))
+        store(source + cell, full(CELL_LANES, 0, np.int64))
+
+
+@routine
+def accumulate(
+    bins: Bins, section: int, total: int, counted: Int64s, own: Int64s, sibling: Int64s
+) -> None:
+    """Turn a node's `counted` cells into its `own` running sums, and zero them for the next node.
+
+    `sibling` holds the parent's sums, and is left with the other child's.
+    """
+    for feature in range(bins.sections[section], bins.sections[section + 1]):
+        span = bins.spans[feature]
+        cells = counted + span.first
+        if span.common_bin != DENSE:
+            listed = 0
+            for index in range(span.size):
+                listed += cells[index]
+            cells[span.common_bin] += total - listed
+        # Every feature sums to `total`, so this restarts one running sum at each feature.
+        if feature > bins.sections[section]:
+            cells[0] -= total
+    start, stop = section_cells(bins, section)
+    before = full(CELL_LANES, 0, np.int64)
+    for cell in range(start, stop, CELL_LANES):
+        within = running_sum(load(counted + cell, CELL_LANES))
+        sums = within + before
+        before += last(within)
+        store(counted + cell, full(CELL_LANES, 0, np.int64))
+        store(sibling + cell, load(sibling + cell, CELL_LANES) - sums)
+        store(own + cell, sums)

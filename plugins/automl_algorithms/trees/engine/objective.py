@@ -1,0 +1,164 @@
+"""Losses, their derivatives, and the fixed point in which histograms sum them."""
+
+import math
+
+import numpy as np
+
+from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.native.lanes import (
+    LANES,
+    FloatLanes,
+    convert,
+    full,
+    interleave,
+    load,
+    maximum,
+    minimum,
+    multiply_add,
+    positions,
+    store,
+    total,
+    view,
+    where,
+)
+from automl_algorithms.trees.native.maths import exp, log, uniform
+from automl_algorithms.trees.native.routines import inline, routine
+from automl_algorithms.trees.native.structs import Floats, Int64s, Struct
+
+SQUARED, LOGISTIC, SOFTMAX = range(3)
+_FIXED_POINT_BITS = 30
+_LARGEST_EXPONENT = 100
+
+
+class Objective(Struct):
+    loss: int
+    n_outputs: int
+    #: Multiplies p (1 - p) in the hessian.
+    curvature: float
+    #: (stride,): standardised values, or class numbers.
+    targets: Floats
+    weighted: bool
+    weights: Floats
+    #: Whether weights are small whole numbers, which then act exactly as repeated rows would.
+    repeats: bool
+    #: The width of the noise that makes rounding unbiased. Only large tables need any.
+    dither: float
+    #: (outputs, stride): summed leaves, and the means or probabilities that they predict.
+    scores: Floats
+    means: Floats
+    stride: int
+    #: (blocks, 1 + 2 * outputs): the loss, then for each output the sums of |g| and of h.
+    #: They are added in block order, which no thread count changes.
+    block_sums: Floats
+
+
+@inline
+def exponentiate(
+    scores: Floats, n_outputs: int, stride: int, powers: Floats
+) -> tuple[FloatLanes, FloatLanes]:
+    """Write exp(score - top score) for 16 rows. Return the top score and the sum."""
+    top, sums = load(scores, LANES), full(LANES, 0, np.float32)
+    for output in range(1, n_outputs):
+        top = maximum(top, load(scores + output * stride, LANES))
+    for output in range(n_outputs):
+        power = exp(load(scores + output * stride, LANES) - top)
+        store(powers + output * stride, power)
+        sums += power
+    return top, sums
+
+
+@inline
+def _predict(objective: Objective, row: int) -> FloatLanes:
+    """Update the means of 16 rows from their scores, and return their losses."""
+    scores, means, stride = objective.scores + row, objective.means + row, objective.stride
+    score, target = load(scores, LANES), load(objective.targets + row, LANES)
+    if objective.loss == SQUARED:
+        return (score - target) * (score - target)
+    if objective.loss == LOGISTIC:
+        odds = exp(minimum(score, 0.0 - score))
+        store(means, where(score > 0.0, 1.0, odds) / (odds + 1.0))
+        return log(odds + 1.0) + maximum(where(target > 0.0, 0.0 - score, score), 0.0)
+    top, sums = exponentiate(scores, objective.n_outputs, stride, means)
+    scale = 1.0 / sums
+    for output in range(objective.n_outputs):
+        store(means + output * stride, load(means + output * stride, LANES) * scale)
+        score = where(target == output, load(scores + output * stride, LANES), score)
+    return log(sums) + (top - score)
+
+
+@inline
+def derivatives(objective: Objective, output: int, row: int) -> tuple[FloatLanes, FloatLanes]:
+    """The unweighted gradients and hessians of 16 rows."""
+    mean = load(objective.means + (output * objective.stride + row), LANES)
+    target, ones = load(objective.targets + row, LANES), full(LANES, 1, np.float32)
+    if objective.loss == SQUARED:
+        return mean - target, ones
+    if objective.loss == SOFTMAX:
+        target = where(target == output, ones, 0.0)
+    return mean - target, mean * (1.0 - mean) * objective.curvature
+
+
+@inline
+def row_weights(objective: Objective, row: int, stop: int) -> FloatLanes:
+    """The weights of 16 rows, with 0 from `stop` on."""
+    weights = full(LANES, 1, np.float32)
+    if objective.weighted:
+        weights = load(objective.weights + row, LANES)
+    return where(positions() < stop - row, weights, 0.0)
+
+
+@routine
+def evaluate_block(objective: Objective, first: int, stop: int) -> None:
+    """After a block's scores have changed, update its means and its sums."""
+    sums = objective.block_sums + first // BLOCK * (1 + 2 * objective.n_outputs)
+    losses = full(LANES, 0, np.float32)
+    for row in range(first, stop, LANES):
+        losses = multiply_add(_predict(objective, row), row_weights(objective, row, stop), losses)
+    sums[0] = total(losses)
+    for output in range(objective.n_outputs):
+        sizes, hessians = full(LANES, 0, np.float32), full(LANES, 0, np.float32)
+        for row in range(first, stop, LANES):
+            gradient, hessian = derivatives(objective, output, row)
+            weights = row_weights(objective, row, stop)
+            sizes = multiply_add(maximum(gradient, 0.0 - gradient), weights, sizes)
+            hessians = multiply_add(hessian, weights, hessians)
+        sums[1 + 2 * output], sums[2 + 2 * output] = total(sizes), total(hessians)
+
+
+@routine
+def column_sum(objective: Objective, column: int, start: int, stop: int) -> float:
+    """One column of `block_sums`, over the blocks of these rows."""
+    width, result = 1 + 2 * objective.n_outputs, 0.0
+    for block in range(start // BLOCK, (stop + BLOCK - 1) // BLOCK):
+        result += objective.block_sums[block * width + column]
+    return result
+
+
+@routine
+def fixed_point_scale(sum_of_sizes: float) -> float:
+    """The largest power of two at which no sum over any of the rows overflows half a cell."""
+    exponent = _FIXED_POINT_BITS - math.frexp(sum_of_sizes)[1]
+    return math.ldexp(1.0, min(exponent, _LARGEST_EXPONENT))
+
+
+@inline
+def pack(
+    objective: Objective,
+    gradients: FloatLanes,
+    hessians: FloatLanes,
+    weights: FloatLanes,
+    key: int,
+    row: int,
+    cells: Int64s,
+) -> None:
+    """Weigh and round the scaled derivatives of 16 rows into cells."""
+    if objective.repeats:
+        times = convert(weights, np.int32)
+        high, low = convert(gradients, np.int32) * times, convert(hessians, np.int32) * times
+    else:
+        noise = full(LANES, 0, np.float32)
+        if objective.dither:
+            noise = (uniform(~key, row) - 0.5) * objective.dither
+        high = convert(multiply_add(gradients, weights, noise), np.int32)
+        low = convert(multiply_add(hessians, weights, noise), np.int32)
+    store(cells, view(interleave(low, high), np.int64))

@@ -1,0 +1,102 @@
+"""Sending a block of binned rows down a tree, in training and in prediction alike."""
+
+import numpy as np
+
+from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.engine.forest import IN_SET, SET_BYTES, Forest, Tree, goes_right
+from automl_algorithms.trees.native.lanes import (
+    LANES,
+    convert,
+    full,
+    load,
+    look_up,
+    store,
+    view,
+    where,
+)
+from automl_algorithms.trees.native.machine import stack
+from automl_algorithms.trees.native.routines import entry, routine
+from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Struct
+
+_MOST_LEAVES_IN_A_BYTE = 256
+_SPLITS_WORTH_A_ROW = 4
+_BIT_OF_EACH_BYTE = 0x8040201008040201 - 2**64
+
+
+@routine
+def _mark_members(members: Bytes, column: Bytes, marks: Bytes) -> None:
+    table, bit = load(members, SET_BYTES), view(full(4, _BIT_OF_EACH_BYTE, np.int64), np.uint8)
+    for row in range(0, BLOCK, SET_BYTES):
+        bins = load(column + row, SET_BYTES)
+        store(marks + row, look_up(table, bins >> 3) & look_up(bit, bins & 31))
+
+
+@routine
+def _sweep(forest: Forest, tree: Tree, columns: Bytes, stride: int, leaves: Int32s) -> None:
+    """Apply every split to a whole block, a byte a row: no branches and no gathers."""
+    splits, marks = forest.splits[tree.first_split], stack(np.uint8, BLOCK)
+    leaf = full(BLOCK, 0, np.uint8)
+    for index in range(tree.n_splits):
+        split = splits[index]
+        column, test = columns + split.feature * stride, np.int64(split.test)
+        if test >= IN_SET:
+            _mark_members(forest.sets + (tree.first_set + test - IN_SET) * SET_BYTES, column, marks)
+            column, test = marks, np.int64(0)
+        moves = (load(column, BLOCK) - (test >> 8) > test) & (leaf == split.leaf)
+        leaf = where(moves, index + 1, leaf)
+    store(marks, leaf)
+    for row in range(0, BLOCK, LANES):
+        store(leaves + row, convert(load(marks + row, LANES), np.int32))
+
+
+@routine
+def find_leaves(
+    forest: Forest, tree: Tree, columns: Bytes, stride: int, count: int, leaves: Int32s
+) -> None:
+    """The leaf of each of `count` rows. `columns` and `leaves` must hold a whole block."""
+    if tree.n_splits < min(_MOST_LEAVES_IN_A_BYTE, count * _SPLITS_WORTH_A_ROW):
+        _sweep(forest, tree, columns, stride, leaves)
+        return
+    splits, sets = forest.splits[tree.first_split], forest.sets + tree.first_set * SET_BYTES
+    for row in range(count):
+        index, leaf = 0, 0
+        while True:
+            split = splits[index]
+            right = -goes_right(split.test, sets, columns[split.feature * stride + row])
+            leaf ^= (leaf ^ (index + 1)) & right
+            index = split.left ^ ((split.left ^ split.right) & right)
+            if index == 0:
+                break
+        leaves[row] = leaf
+
+
+@routine
+def add_tree(
+    forest: Forest, index: int, columns: Bytes, stride: int, count: int, scores: Floats, step: int
+) -> None:
+    """Add a tree's leaf values to the scores of a block, which are (outputs, step)."""
+    tree, width, leaves = forest.trees[index], forest.width, stack(np.int32, BLOCK)
+    find_leaves(forest, tree, columns, stride, count, leaves)
+    for output in range(width):
+        values = forest.values + (tree.first_leaf * width + output)
+        sums = scores + (tree.output + output) * step
+        for row in range(count):
+            sums[row] += values[leaves[row] * width]
+
+
+class Scoring(Struct):
+    """Binned rows, and the (outputs, stride) scores that a forest's trees are added to."""
+
+    forest: Forest
+    columns: Bytes
+    stride: int
+    n_rows: int
+    scores: Floats
+
+
+@entry
+def score_rows(job: Scoring, block: int, worker: int) -> None:
+    first = block * BLOCK
+    columns, scores, count = job.columns + first, job.scores + first, min(BLOCK, job.n_rows - first)
+    for tree in range(job.forest.n_trees):
+        add_tree(job.forest, tree, columns, job.stride, count, scores, job.stride)

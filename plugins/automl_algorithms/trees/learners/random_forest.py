@@ -1,0 +1,50 @@
+"""Bagging: deep trees on bootstrap samples, each with an equal vote."""
+
+import time
+
+import numpy as np
+
+import automl
+from automl_algorithms.trees.bagger import Bagger
+from automl_algorithms.trees.dataset import dataset_of
+from automl_algorithms.trees.engine.edges import MOST_BINS
+from automl_algorithms.trees.engine.prediction import IDENTITY, SHARES
+from automl_algorithms.trees.model import TreeModel
+from automl_algorithms.trees.parameters import count_of_features
+from automl_algorithms.trees.trees import Trees
+
+_DEFAULT_TREES = 100
+#: Votes that all classes share, so that none that a few trees happen to miss is impossible.
+_SPARE_VOTES = 0.1
+
+
+def fit(
+    train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
+) -> TreeModel:
+    data = dataset_of(train, valid, min(params["max_bin"], MOST_BINS), context.threads)
+    max_features = params["max_features"]
+    if max_features is None:
+        max_features = "sqrt" if data.n_classes else 0.5
+    max_features = count_of_features(max_features, data.bins.n_features)
+    bagger = Bagger(data, params["max_depth"] or 0, max_features, context)
+    bagger.state.bootstrap = params["bootstrap"]
+    if (least_rows := params["min_samples_leaf"]) > 1:
+        bagger.state.least_weight = least_rows * data.weight_of(data.train_rows) / data.bins.n_rows
+
+    parts, wanted = [], params["n_estimators"] or _DEFAULT_TREES
+    for grown in range(0, wanted, bagger.batch):
+        began = time.monotonic()
+        parts.append(bagger.grow(min(bagger.batch, wanted - grown)))
+        if context.seconds_left < time.monotonic() - began:
+            break
+    trees = Trees.join(parts)
+    width = trees.values.shape[1]
+    return TreeModel(
+        data.coder,
+        trees,
+        np.full(width, _SPARE_VOTES / width if data.n_classes else 0, np.float32),
+        SHARES if data.n_classes else IDENTITY,
+        data.n_columns,
+        data.offset,
+        data.scale / len(trees),
+    )

@@ -1,0 +1,21 @@
+"""Loading or compiling every kernel that a learner needs, ahead of any timing."""
+
+from importlib import import_module
+
+import automl
+from automl_algorithms.trees.engine.bagging import grow_deep_tree
+from automl_algorithms.trees.engine.binning import bin_rows
+from automl_algorithms.trees.engine.bins import list_sparse_cells, transpose_and_count
+from automl_algorithms.trees.engine.boosting import boost
+from automl_algorithms.trees.engine.edges import find_edges
+from automl_algorithms.trees.engine.prediction import predict_rows
+from automl_algorithms.trees.engine.traversal import score_rows
+from automl_algorithms.trees.native.team import prepare
+
+
+def warm_up(name: str, task: automl.Task) -> None:
+    import_module(f"automl_algorithms.trees.learners.{name}")
+    growers = [boost]
+    if name == "random_forest" or (name == "adaboost" and task == "multiclass"):
+        growers = [grow_deep_tree, score_rows]
+    prepare([find_edges, bin_rows, transpose_and_count, list_sparse_cells, *growers, predict_rows])
