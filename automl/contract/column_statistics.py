@@ -1,0 +1,136 @@
+"""Weighted means and spreads of a table's columns, in one pass and without a copy of it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from automl.contract.table import Table
+
+# Beyond this a square overflows, so the cell counts as missing, as infinity does.
+_LARGEST_CELL = 1e150
+_CELLS_A_CHUNK = 2**17
+_ROUNDING = 4 * np.finfo(np.float64).eps
+
+
+class Moments(NamedTuple):
+    """Of each column once its missing cells hold its mean. A constant has deviation 0."""
+
+    means: np.ndarray
+    deviations: np.ndarray
+    missing_weights: np.ndarray
+
+
+def missing_cells(cells: np.ndarray) -> np.ndarray | None:
+    """A mask of the float64 cells that cannot be used, or None if all can."""
+    if not cells.size or -_LARGEST_CELL < cells.min() <= cells.max() < _LARGEST_CELL:
+        return None
+    return ~(np.abs(cells) < _LARGEST_CELL)
+
+
+def small_chunks(table: Table) -> Iterator[tuple[slice, np.ndarray]]:
+    """Rows, and their cells as a float64 matrix that fits the processor's cache."""
+    start = 0
+    for chunk in table.chunks(max(32, _CELLS_A_CHUNK // max(1, table.n_columns))):
+        yield slice(start, start + chunk.n_rows), np.asarray(chunk.dense(), np.float64)
+        start += chunk.n_rows
+
+
+def pick(cells: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The columns at these ascending positions, uncopied when that is all of them."""
+    return cells if len(columns) == cells.shape[1] else cells[:, columns]
+
+
+class MomentSums:
+    """Sums of distances from each column's first value: exact for constants and timestamps."""
+
+    def __init__(self, n_columns: int) -> None:
+        self._origins = np.full(n_columns, np.nan)
+        self._sums, self._squares, self._lost = np.zeros((3, n_columns))
+        self._total = 0.0
+
+    def add(self, cells: np.ndarray, weights: np.ndarray | None) -> None:
+        if weights is not None and not weights.all():
+            cells, weights = cells[weights > 0], weights[weights > 0]
+        if not cells.size:
+            return
+        missing = missing_cells(cells)
+        self._find_origins(cells, missing)
+        distances = cells - self._origins
+        if missing is not None:
+            distances[missing] = 0
+            self._lost += _weigh(missing, weights).sum(axis=0)
+        weighted = _weigh(distances, weights)
+        self._sums += np.einsum("ij->j", weighted)
+        self._squares += np.einsum("ij,ij->j", weighted, distances)
+        self._total += len(cells) if weights is None else weights.sum()
+
+    def moments(self) -> Moments:
+        shifts = self._sums / _present(self._total, self._lost)
+        means = np.where(np.isnan(self._origins), 0, self._origins) + shifts
+        deviations = np.sqrt(np.maximum(self._squares - shifts * self._sums, 0) / self._total)
+        deviations[deviations <= _ROUNDING * np.abs(means)] = 0
+        return Moments(means, deviations, self._lost)
+
+    def _find_origins(self, cells: np.ndarray, missing: np.ndarray | None) -> None:
+        unset = np.isnan(self._origins)
+        if missing is None:
+            np.copyto(self._origins, cells[0], where=unset)
+        elif unset.any():
+            firsts = missing.argmin(axis=0), np.arange(cells.shape[1])
+            np.copyto(self._origins, cells[firsts], where=unset & ~missing[firsts])
+
+
+def _present(total: float, lost: np.ndarray) -> np.ndarray:
+    return np.where(lost < total, total - lost, 1)
+
+
+def _weigh(cells: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
+    return cells if weights is None else cells * weights[:, None]
+
+
+def canonical(matrix: Any) -> Any:
+    """A CSR or CSC matrix with one entry a cell. The caller's is never changed."""
+    if not matrix.has_canonical_format:
+        matrix = matrix.copy()
+        matrix.sum_duplicates()
+    return matrix
+
+
+def entry_positions(matrix: Any, axis: int) -> np.ndarray:
+    """The row (axis 0) or the column (axis 1) of each entry of a CSR or CSC matrix."""
+    if (matrix.format == "csr") == (axis == 1):
+        return matrix.indices
+    return np.repeat(np.arange(matrix.shape[axis]), np.diff(matrix.indptr))
+
+
+def sparse_moments(matrix: Any, weights: np.ndarray | None) -> tuple[Moments, np.ndarray]:
+    """Moments, and the positions of the crowded columns: those that are mostly not zero."""
+    matrix = canonical(matrix)
+    n_rows, n_columns = matrix.shape
+    columns = entry_positions(matrix, 1).astype(np.intp, copy=False)
+    cells = np.asarray(matrix.data, np.float64)
+    total = n_rows if weights is None else weights.sum()
+    entry_weights = None if weights is None else weights[entry_positions(matrix, 0)]
+
+    def column_sums(values: np.ndarray) -> np.ndarray:
+        weighted = values if entry_weights is None else values * entry_weights
+        return np.bincount(columns, weighted, n_columns).astype(np.float64, copy=False)
+
+    present, lost = total, np.zeros(n_columns)
+    if (missing := missing_cells(cells)) is not None:
+        cells, lost = np.where(missing, 0, cells), column_sums(missing)
+        present = _present(total, lost)
+    sums = column_sums(cells)
+    means = sums / present
+    deviations = np.sqrt(np.maximum(column_sums(cells * cells) - means * sums, 0) / total)
+    # Those sums cancel in a crowded column, which costs little more to hold dense.
+    crowded = np.flatnonzero(np.bincount(columns, entry_weights, n_columns) > total / 2)
+    if len(crowded):
+        exact = MomentSums(len(crowded))
+        for rows, chunk in small_chunks(Table.from_array(matrix[:, crowded])):
+            exact.add(chunk, None if weights is None else weights[rows])
+        means[crowded], deviations[crowded], _ = exact.moments()
+    return Moments(means, deviations, lost), crowded

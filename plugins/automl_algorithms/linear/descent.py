@@ -1,0 +1,116 @@
+"""Full-batch gradient descent from zero weights."""
+
+import numpy as np
+
+import automl
+from automl_algorithms.jit import kernel
+from automl_algorithms.linear.penalty import Penalty
+from automl_algorithms.linear.problem import Problem
+from automl_algorithms.linear.stopping import Solution, Stop
+from automl_algorithms.linear.vectors import dot
+
+# A cost may seem to grow by this share of its terms through rounding alone.
+_ROUNDING = 1e-11
+_PRODUCTS_BETWEEN_CLOCK_CHECKS = 10**7
+_EPOCHS_BETWEEN_READINGS = 10
+
+
+def safe_rate(problem: Problem, reg_lambda: float) -> float:
+    """One over the largest curvature. The cost falls at every rate under twice this."""
+    return 1 / (problem.top_eigenvalue * problem.loss.largest_curvature + reg_lambda)
+
+
+def descend(
+    problem: Problem, reg_lambda: float, rate: float, stop: Stop
+) -> tuple[Solution, np.ndarray]:
+    """The solution, and the cost before the first step and after each."""
+    run = _on_gram if problem.has_gram else _on_rows
+    with np.errstate(over="ignore", invalid="ignore"):
+        solution, costs = run(problem, Penalty(0.0, float(reg_lambda)), float(rate), stop)
+    if len(costs) > 1 and _has_grown(costs[-2], costs[-1], problem.loss.spread):
+        raise automl.BadSettingError(
+            f"Gradient descent diverges at learning_rate={rate:g}: the cost grew from "
+            f"{costs[-2]:.6g} to {costs[-1]:.6g} in epoch {len(costs) - 1}. Lower the learning "
+            f"rate to {safe_rate(problem, reg_lambda):.3g}, or leave it unset."
+        )
+    return solution, np.array(costs)
+
+
+@kernel
+def _has_grown(before: float, after: float, spread: float) -> bool:
+    return not after <= before + _ROUNDING * (before + spread * spread)
+
+
+def _on_rows(
+    problem: Problem, penalty: Penalty, rate: float, stop: Stop
+) -> tuple[Solution, list[float]]:
+    design, loss, gauge = problem.design, problem.loss, problem.gauge
+    coef, costs = np.zeros_like(problem.null_coef), []
+    coef[:, -1] -= loss.origin
+    decay = np.append(np.full(design.width, 1 - rate * penalty.l2), 1)
+    for epoch in range(stop.max_iter + 1):
+        value, predictions = loss.evaluate(design.scores(coef))
+        costs.append(value + penalty.value(coef))
+        gradient = design.gradient(loss.residuals(predictions))
+        has_grown = epoch > 0 and _has_grown(costs[-2], costs[-1], loss.spread)
+        is_over = has_grown or epoch == stop.max_iter or stop.is_late
+        if is_over or epoch % _EPOCHS_BETWEEN_READINGS == 0:
+            optimality = gauge.read(penalty, coef, gradient).optimality
+            if is_over or optimality < stop.tol:
+                break
+        coef *= decay
+        coef -= rate * gradient
+    return Solution(coef, optimality, epoch), costs
+
+
+def _on_gram(
+    problem: Problem, penalty: Penalty, rate: float, stop: Stop
+) -> tuple[Solution, list[float]]:
+    """The columns are centred, so the intercept's error shrinks apart from the weights'."""
+    gram, gauge, spread = problem.gram, problem.gauge, problem.loss.spread
+    state = np.append(np.zeros(problem.width), -problem.loss.origin - gram.target_mean)
+    settings = (rate, penalty.l2, spread, float(stop.tol), gauge.floor)
+    batch = 1 + _PRODUCTS_BETWEEN_CLOCK_CHECKS // (problem.width**2 + 100)
+    costs: list[float] = [np.nan]
+    while True:
+        found = np.empty(min(batch, stop.max_iter + 1 - len(costs)) + 1)
+        count = _run_epochs(gram.matrix, gram.cross, state, np.empty_like(state), found, *settings)
+        costs[-1:] = found[:count].tolist()
+        has_ended = count < len(found) or len(costs) > stop.max_iter or stop.is_late
+        if has_ended or _has_grown(costs[-2], costs[-1], spread):
+            break
+    coef, gradient = gram.with_intercept(state[:-1]), gram.gradient(state[:-1])
+    coef[0, -1] += state[-1]
+    gradient[0, -1] = state[-1]
+    return Solution(coef, gauge.read(penalty, coef, gradient).optimality, len(costs) - 1), costs
+
+
+@kernel
+def _run_epochs(
+    gram: np.ndarray,
+    cross: np.ndarray,
+    state: np.ndarray,
+    gradient: np.ndarray,
+    costs: np.ndarray,
+    rate: float,
+    l2: float,
+    spread: float,
+    tol: float,
+    floor: float,
+) -> int:
+    """Fill `costs`, with a step between each two, and count them. `state` ends in the intercept."""
+    weights = state[:-1]
+    for epoch in range(len(costs)):
+        for j in range(len(weights)):
+            gradient[j] = dot(gram[j], weights) - cross[j] + l2 * weights[j]
+        gradient[-1] = state[-1]
+        twice_cost = spread * spread + dot(state, gradient) - dot(weights, cross)
+        costs[epoch] = 0.0 if twice_cost < 0 else twice_cost / 2
+        scale = l2 * np.sqrt(dot(weights, weights)) + floor
+        if epoch == len(costs) - 1 or np.sqrt(dot(gradient, gradient)) < tol * scale:
+            return epoch + 1
+        if epoch > 0 and _has_grown(costs[epoch - 1], costs[epoch], spread):
+            return epoch + 1
+        for j in range(len(state)):
+            state[j] -= rate * gradient[j]
+    return 0

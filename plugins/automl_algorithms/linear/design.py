@@ -1,0 +1,139 @@
+"""The standardised columns, as the products that solvers need.
+
+Coefficients are (outputs, width + 1), with the intercept last. Scores are (outputs, rows).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+import automl
+from automl_algorithms.linear.parallel import map_blocks, sum_blocks
+
+_SMALL_CELLS = 2**20
+# Centring after a product, not before, loses this factor in precision.
+_LARGEST_IMPLICIT_OFFSET = 1e3
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """Stands for `matrix * factors - offsets`, so that a large matrix is never rewritten."""
+
+    matrix: Any
+    offsets: np.ndarray | None = None
+    factors: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, train: automl.Fold, preparation: automl.Preparation) -> Design:
+        table = train.table
+        if prefers_sparse(table, preparation):
+            return cls(preparation.sparse(table), preparation.offsets)
+        if table.n_rows * preparation.width <= _SMALL_CELLS:
+            return cls(np.asfortranarray(preparation.dense(table)))
+        offsets = preparation.means * preparation.factors
+        if (
+            preparation.width == len(preparation.numeric) == table.n_columns
+            and np.abs(offsets).max() < _LARGEST_IMPLICIT_OFFSET
+            and (train.weights is None or train.weights.all())
+        ):
+            matrix = np.require(table.dense(), np.float64)
+            return cls(matrix if matrix.flags.forc else matrix.copy(), offsets, preparation.factors)
+        return cls(preparation.dense(table))
+
+    @property
+    def n_rows(self) -> int:
+        return int(self.matrix.shape[0])
+
+    @property
+    def width(self) -> int:
+        return int(self.matrix.shape[1])
+
+    @property
+    def is_sparse(self) -> bool:
+        return not isinstance(self.matrix, np.ndarray)
+
+    @property
+    def entries(self) -> int:
+        return int(self.matrix.size)
+
+    def scores(self, coef: np.ndarray) -> np.ndarray:
+        weights, intercepts = coef[:, :-1], coef[:, -1]
+        if self.offsets is not None:
+            intercepts = intercepts - weights @ self.offsets
+        if self.factors is not None:
+            weights = weights * self.factors
+        if self.is_sparse:
+            scores = np.ascontiguousarray((self.matrix @ weights.T).T)
+        elif self.entries <= _SMALL_CELLS:
+            scores = weights @ self.matrix.T
+        else:
+            parts = map_blocks(
+                lambda rows: weights @ self.matrix[rows].T, self.n_rows, self.entries
+            )
+            scores = np.hstack(list(parts))
+        scores += intercepts[:, None]
+        return scores
+
+    def gradient(self, residuals: np.ndarray) -> np.ndarray:
+        """The transpose of `scores`."""
+        gradient = np.empty((len(residuals), self.width + 1))
+        weights = gradient[:, :-1]
+        residuals.sum(axis=1, out=gradient[:, -1])
+        if self.is_sparse:
+            weights[:] = (self._transposed @ residuals.T).T
+        elif self.entries <= _SMALL_CELLS:
+            np.matmul(residuals, self.matrix, out=weights)
+        else:
+            weights[:] = sum_blocks(
+                lambda rows: residuals[:, rows] @ self.matrix[rows], self.n_rows, self.entries
+            )
+        if self.factors is not None:
+            weights *= self.factors
+        if self.offsets is not None:
+            weights -= gradient[:, -1:] * self.offsets
+        return gradient
+
+    def block(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
+        """Standardised cells of a dense design. One of the two arguments must be a slice."""
+        block = self.matrix[rows, columns]
+        if self.factors is not None:
+            block = block * self.factors[columns]
+            block -= self.offsets[columns]  # type: ignore[index]
+        return block
+
+    def restricted(self, columns: np.ndarray) -> Design:
+        if self.is_sparse:
+            return Design(self.matrix[:, columns].tocsc(), self.offsets[columns])  # type: ignore[index]
+        return Design(np.asfortranarray(self.block(slice(None), columns)))
+
+    @cached_property
+    def by_row(self) -> tuple[np.ndarray, ...]:
+        """The entries, columns and row starts of a sparse design, typed for kernels."""
+        return kernel_arrays(self.matrix.tocsr())
+
+    @cached_property
+    def by_column(self) -> tuple[np.ndarray, ...]:
+        """The entries, rows and column starts. A dense design lists no rows."""
+        if self.is_sparse:
+            return kernel_arrays(self.matrix.tocsc())
+        entries = np.require(self.block(slice(None), slice(None)).T, requirements="CW").ravel()
+        return entries, np.empty(0, np.uint32), np.arange(self.width + 1) * self.n_rows
+
+    @cached_property
+    def _transposed(self) -> Any:
+        return self.matrix.T
+
+
+def kernel_arrays(matrix: Any) -> tuple[np.ndarray, ...]:
+    entries = np.require(matrix.data, requirements="CW")
+    return entries, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.int64)
+
+
+def prefers_sparse(table: automl.Table, preparation: automl.Preparation) -> bool:
+    """A sparse entry costs about five dense ones, and a small matrix stays in the cache."""
+    is_small = table.n_rows * preparation.width <= _SMALL_CELLS // 4
+    return table.is_sparse or (preparation.width > 5 * table.n_columns and not is_small)

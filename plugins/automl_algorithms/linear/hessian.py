@@ -1,0 +1,123 @@
+"""The loss's Hessian in some of the coefficients, as a dense matrix."""
+
+import numpy as np
+
+from automl_algorithms.jit import kernel
+from automl_algorithms.linear.design import Design
+from automl_algorithms.linear.losses import Curvature
+from automl_algorithms.linear.parallel import sum_blocks
+
+_CELLS_A_CHUNK = 2**18
+
+
+def hessian(design: Design, curvature: Curvature, free: np.ndarray, most_rows: int) -> np.ndarray:
+    """In the coefficients that the mask `free` marks, which must include the intercepts.
+
+    A dense design with more than `most_rows` rows is sampled, the most curved rows first.
+    """
+    if design.is_sparse:
+        return _sparse_hessian(design, curvature, free)
+    rows = None
+    if design.n_rows > most_rows:
+        rows, curvature = _sample(curvature, most_rows)
+    outputs, columns = np.nonzero(free)
+    ends = np.cumsum(free.sum(axis=1))
+    roots, size = np.sqrt(curvature.own()), len(columns)
+
+    def chunk_hessian(chunk: slice) -> np.ndarray:
+        block = design.block(chunk if rows is None else rows[chunk], slice(None))
+        cells = np.vstack([block.T, np.ones(len(block))])
+        if curvature.coupling is None:
+            cells = cells if size == len(cells) else cells[columns]
+            cells *= roots[0, chunk]
+            return cells @ cells.T
+        cells = np.ascontiguousarray(cells)[columns]
+        coupled = curvature.coupling[outputs, chunk]
+        coupled *= cells
+        total = -(coupled @ coupled.T)
+        for output, own in enumerate(map(slice, [0, *ends], ends)):
+            scaled = cells[own] * roots[output, chunk]
+            total[own, own] = scaled @ scaled.T
+        return total
+
+    def block_hessian(block: slice) -> np.ndarray:
+        step = max(512, _CELLS_A_CHUNK // size)
+        total = chunk_hessian(slice(block.start, min(block.start + step, block.stop)))
+        for start in range(block.start + step, block.stop, step):
+            total += chunk_hessian(slice(start, min(start + step, block.stop)))
+        return total
+
+    return sum_blocks(block_hessian, roots.shape[1], roots.shape[1] * size)
+
+
+def _sample(curvature: Curvature, count: int) -> tuple[np.ndarray, Curvature]:
+    """A systematic sample, weighted so that its Hessian estimates that of all the rows."""
+    importance = curvature.own().sum(axis=0) + 1e-300
+    chances = np.minimum(importance * (count / importance.sum()), 1)
+    rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
+    diagonal, coupling = curvature
+    if coupling is not None:
+        coupling = coupling[:, rows] / np.sqrt(chances[rows])
+    return rows, Curvature(diagonal[:, rows] / chances[rows], coupling)
+
+
+def _sparse_hessian(design: Design, curvature: Curvature, free: np.ndarray) -> np.ndarray:
+    outputs, columns = np.nonzero(free)
+    size = len(columns)
+    places = np.where(free, np.cumsum(free).reshape(free.shape) - 1, -1)
+    own = np.ascontiguousarray(curvature.own())
+    coupling = own if curvature.coupling is None else curvature.coupling
+
+    def block_hessian(rows: slice) -> np.ndarray:
+        total = np.zeros((size, size))
+        scratch = np.empty(size, np.uint32), np.empty(size)
+        _add_rows(*design.by_row, own, coupling, places, rows.start, rows.stop, total, *scratch)
+        return total
+
+    half = sum_blocks(block_hessian, design.n_rows, design.entries if size < 1000 else 0)
+    total = half + half.T
+    np.fill_diagonal(total, half.diagonal())
+    if design.offsets is not None:
+        offsets, intercepts = np.append(design.offsets, 0)[columns], places[outputs, -1]
+        total -= offsets[:, None] * total[intercepts]
+        total -= total[:, intercepts] * offsets
+    return total
+
+
+@kernel(fastmath=True)
+def _add_rows(
+    entries: np.ndarray,
+    columns: np.ndarray,
+    starts: np.ndarray,
+    own: np.ndarray,
+    coupling: np.ndarray,
+    places: np.ndarray,
+    first_row: int,
+    end_row: int,
+    total: np.ndarray,
+    found: np.ndarray,
+    values: np.ndarray,
+) -> None:
+    """Add each pair of a row's entries to one side of the diagonal."""
+    for row in range(first_row, end_row):
+        count = 0
+        for output in range(len(own)):
+            first = count
+            for entry in range(starts[row], starts[row + 1]):
+                place = places[output, columns[entry]]
+                if place >= 0:
+                    found[count], values[count] = place, entries[entry]
+                    count += 1
+            found[count], values[count] = places[output, -1], 1.0
+            count += 1
+            same_found, same_values = found[first:count], values[first:count]
+            for a in range(count - first):
+                line = total[same_found[a]]
+                scale = same_values[a] * own[output, row]
+                for b in range(a + 1):
+                    line[same_found[b]] += scale * same_values[b]
+                scale = same_values[a] * coupling[output, row]
+                for b in range(first):
+                    line[found[b]] -= scale * values[b]
+            for a in range(count - first):
+                same_values[a] *= coupling[output, row]

@@ -1,0 +1,102 @@
+"""A fitted linear model. Predicting needs NumPy alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+import automl
+from automl_algorithms.linear.polynomial import Polynomial
+
+_FORMAT_VERSION = 1
+_POLYNOMIAL = "polynomial_"
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel(automl.Model):
+    """`coef` is (outputs, width + 1) on the standardised columns, with the intercept last.
+
+    `facts` is what the solver has to tell: arrays, and values that JSON can hold.
+    """
+
+    task: automl.Task
+    preparation: automl.Preparation
+    coef: np.ndarray
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    polynomial: Polynomial | None = None
+
+    def predict(self, table: automl.Table, threads: int) -> np.ndarray:
+        scores = self._scores(table) + self.coef[:, -1]
+        if self.task == "regression":
+            return scores[:, 0]
+        if self.task == "binary":
+            return 1 / (1 + np.exp(np.minimum(scores * [1, -1], 700)))
+        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
+    def _scores(self, table: automl.Table) -> np.ndarray:
+        weights, columns = self.coef[:, :-1], self.preparation.columns
+        if self.polynomial is None or not table.n_rows:
+            return self.preparation.combine(table, weights)
+        parts = (self.polynomial.expand(chunk, columns) for chunk in table.chunks(16_384))
+        return np.concatenate([self.preparation.combine(part, weights) for part in parts])
+
+    def details(self) -> Mapping[str, Any]:
+        details = dict(self.facts)
+        details["coef"], details["intercept"] = self._in_user_units(self.coef)
+        details["standardised_coef"] = self._shaped(self.coef[:, :-1])
+        details["coef_names"] = self.preparation.names
+        details["removed_columns"] = self._removed_columns()
+        if "coef_path" in details:
+            details["coef_path"] = np.array(
+                [self._in_user_units(coef)[0] for coef in details["coef_path"]]
+            )
+        return details
+
+    def state(self) -> automl.ModelState:
+        arrays, values = map(dict, self.preparation.state())
+        facts = dict(self.facts)
+        for name, fact in self.facts.items():
+            if isinstance(fact, np.ndarray):
+                arrays[name], facts[name] = fact, None
+        if self.polynomial is not None:
+            arrays |= {_POLYNOMIAL + name: part for name, part in vars(self.polynomial).items()}
+        values |= {"version": _FORMAT_VERSION, "task": self.task, "facts": facts}
+        return automl.ModelState(arrays | {"coef": self.coef}, values)
+
+    def _in_user_units(self, coef: np.ndarray) -> tuple[np.ndarray, Any]:
+        real = np.empty_like(coef)
+        np.multiply(coef[:, :-1], self.preparation.factors, out=real[:, :-1])
+        real[:, -1] = coef[:, -1] - np.einsum("kj,j->k", real[:, :-1], self.preparation.means)
+        if self.polynomial is not None:
+            with np.errstate(over="ignore", invalid="ignore"):
+                real = self.polynomial.in_user_units(real, self.preparation.numeric)
+        return self._shaped(real[:, :-1]), self._shaped(real[:, -1])
+
+    def _shaped(self, by_output: np.ndarray) -> Any:
+        return by_output[0] if self.task == "regression" else by_output
+
+    def _removed_columns(self) -> list[str]:
+        """The table's columns on which no prediction depends."""
+        preparation = self.preparation
+        is_removed = np.ones(len(preparation.columns), bool)
+        is_removed[preparation.sources[self.coef[:, :-1].any(axis=0)]] = False
+        return [preparation.columns[position].name for position in np.flatnonzero(is_removed)]
+
+
+def restore(state: automl.ModelState) -> LinearModel:
+    arrays, values = state
+    if values["version"] != _FORMAT_VERSION:
+        raise automl.InputError(
+            f"This linear model was saved in format {values['version']}, "
+            f"and this automl reads format {_FORMAT_VERSION}."
+        )
+    polynomial = None
+    if _POLYNOMIAL + "terms" in arrays:
+        polynomial = Polynomial(*(arrays[_POLYNOMIAL + part.name] for part in fields(Polynomial)))
+    facts = {name: arrays.get(name, fact) for name, fact in values["facts"].items()}
+    preparation = automl.Preparation.restore(state)
+    return LinearModel(values["task"], preparation, arrays["coef"], facts, polynomial)

@@ -1,0 +1,149 @@
+"""Proximal Newton: any loss, any penalty, on working sets when the L1 term leaves few weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from automl_algorithms.linear.design import Design
+from automl_algorithms.linear.local_model import LocalModel
+from automl_algorithms.linear.losses import Loss, Squared
+from automl_algorithms.linear.penalty import Penalty
+from automl_algorithms.linear.steps import StepFinder
+from automl_algorithms.linear.stopping import Gauge, Solution, Stop
+
+_WIDEST_UNSCREENED = 400
+# A column is screened out of a round when its gradient is under this share of the L1 strength.
+_SCREEN = 0.8
+_FEWEST_NEWCOMERS = 100
+
+
+class Point(NamedTuple):
+    """Coefficients, and what the loss makes of them."""
+
+    coef: np.ndarray
+    scores: np.ndarray
+    loss: float
+    predictions: np.ndarray
+    gradient: np.ndarray
+
+    @classmethod
+    def at(cls, design: Design, loss: Loss, coef: np.ndarray) -> Point:
+        if coef[:, :-1].any():
+            scores = design.scores(coef)
+        else:
+            scores = np.repeat(coef[:, -1:], design.n_rows, axis=1)
+        value, predictions = loss.evaluate(scores)
+        return cls(coef, scores, value, predictions, design.gradient(loss.residuals(predictions)))
+
+
+@dataclass(frozen=True)
+class Newton:
+    design: Design
+    loss: Loss
+    penalty: Penalty
+    gauge: Gauge
+    stop: Stop
+    steps: StepFinder = field(default_factory=StepFinder)
+
+    def minimise(self, point: Point) -> Solution:
+        if self.penalty.l1 and self.design.width > _WIDEST_UNSCREENED:
+            return self._screen_and_descend(point)
+        return self._descend(point)[0]
+
+    def _descend(self, point: Point) -> tuple[Solution, Point]:
+        former = np.inf
+        for n_iter in range(self.stop.max_iter + 1):
+            reading = self.gauge.read(self.penalty, point.coef, point.gradient)
+            is_over = n_iter == self.stop.max_iter or self.stop.is_late
+            if is_over or reading.optimality <= self.stop.tol:
+                break
+            if reading.violation > 0.6 * former:
+                self.steps.sample_more()
+            former = reading.violation
+            # A quadratic loss is its own model, so one good step beats several rough ones.
+            share = 0.1
+            if isinstance(self.loss, Squared):
+                share = 1e-3 if self.penalty.l1 else 1e-8
+            target = max(share * reading.violation, 0.5 * self.stop.tol * reading.scale)
+            moved = self._search_line(point, self.steps.find(self._model(point), target))
+            if moved is None:
+                break
+            point = moved
+        return Solution(point.coef, reading.optimality, n_iter), point
+
+    def _model(self, point: Point) -> LocalModel:
+        free = np.ones(point.coef.shape, bool)
+        if self.penalty.l1:
+            free[:, :-1] = _working_set(
+                point.coef[:, :-1] != 0,
+                np.abs(point.gradient[:, :-1]),
+                self.penalty.l1,
+                max(_FEWEST_NEWCOMERS, self.design.width),
+            )
+        gradient = point.gradient + self.penalty.smooth_gradient(point.coef)
+        curvature = self.loss.curvature(point.predictions)
+        return LocalModel(
+            self.design, self.penalty, point.coef, gradient, curvature, free, self.stop
+        )
+
+    def _search_line(self, point: Point, step: np.ndarray) -> Point | None:
+        """Halve the step until the objective falls enough. No try costs a pass over the table."""
+        moves, penalised = self.design.scores(step), self.penalty.value(point.coef)
+        promised = np.vdot(point.gradient, step) + self.penalty.value(point.coef + step) - penalised
+        before = point.loss + penalised
+        rounding = 1e-14 * before + 1e-15 * self.loss.spread * before**0.5
+        for _ in range(50):
+            coef, scores = point.coef + step, point.scores + moves
+            value, predictions = self.loss.evaluate(scores)
+            if value + self.penalty.value(coef) <= before + 1e-3 * min(promised, 0) + rounding:
+                gradient = self.design.gradient(self.loss.residuals(predictions))
+                return Point(coef, scores, value, predictions, gradient)
+            step, moves, promised = step / 2, moves / 2, promised / 2
+        return None
+
+    def _screen_and_descend(self, point: Point) -> Solution:
+        """Solve on the likely columns, then check every column, until none objects."""
+        n_iter = 0
+        newcomers = max(_FEWEST_NEWCOMERS, self.design.n_rows // 4)
+        while True:
+            pulls = np.abs(point.gradient[:, :-1]).max(axis=0)
+            support = point.coef[:, :-1].any(axis=0)
+            suspects = np.append(np.flatnonzero(support | (pulls > self.penalty.l1)), -1)
+            optimality = self.gauge.read(
+                self.penalty, point.coef[:, suspects], point.gradient[:, suspects]
+            ).optimality
+            if optimality <= self.stop.tol or n_iter >= self.stop.max_iter or self.stop.is_late:
+                return Solution(point.coef, optimality, n_iter)
+            chosen = _working_set(support, pulls, _SCREEN * self.penalty.l1, newcomers)
+            columns = np.flatnonzero(chosen)
+            is_complete = chosen[suspects[:-1]].all() and len(suspects) < 1.1 * support.sum() + 5
+            tol = max(0.7 * self.stop.tol, optimality * (1e-3 if is_complete else 0.1))
+            stop = self.stop._replace(tol=min(tol, 0.3), max_iter=self.stop.max_iter - n_iter)
+            point, steps = self._descend_on(columns, point, stop)
+            n_iter += max(steps, 1)
+
+    def _descend_on(self, columns: np.ndarray, point: Point, stop: Stop) -> tuple[Point, int]:
+        kept = np.append(columns, -1)
+        narrow = replace(self, design=self.design.restricted(columns), stop=stop)
+        start = point._replace(coef=point.coef[:, kept], gradient=point.gradient[:, kept])
+        solution, reached = narrow._descend(start)
+        coef = np.zeros(point.coef.shape)
+        coef[:, kept] = reached.coef
+        gradient = self.design.gradient(self.loss.residuals(reached.predictions))
+        return reached._replace(coef=coef, gradient=gradient), solution.n_iter
+
+
+def _working_set(
+    support: np.ndarray, pulls: np.ndarray, threshold: float, newcomers: int
+) -> np.ndarray:
+    """A mask of the support, and of the strongest of the others that pass the threshold."""
+    candidates = np.flatnonzero((pulls > threshold) & ~support)
+    room = max(newcomers, np.count_nonzero(support))
+    if len(candidates) > room:
+        candidates = candidates[np.argpartition(pulls.take(candidates), -room)[-room:]]
+    chosen = support.copy()
+    chosen.put(candidates, True)
+    return chosen

@@ -1,0 +1,43 @@
+"""The elastic-net penalty. Coefficients have their intercept last, and it is never penalised."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+
+class Penalty(NamedTuple):
+    """`l1 * |w|_1 + l2 / 2 * |w|_2^2`."""
+
+    l1: float
+    l2: float
+
+    @classmethod
+    def of(cls, reg_lambda: float, l1_ratio: float) -> Penalty:
+        return cls(float(reg_lambda * l1_ratio), float(reg_lambda * (1 - l1_ratio)))
+
+    def value(self, coef: np.ndarray) -> float:
+        weights = coef[:, :-1].ravel()
+        value = self.l2 / 2 * (weights @ weights)
+        return float(value + self.l1 * np.abs(weights).sum() if self.l1 else value)
+
+    def smooth_gradient(self, coef: np.ndarray) -> np.ndarray:
+        gradient = self.l2 * coef
+        gradient[:, -1] = 0
+        return gradient
+
+    def imbalance(self, coef: np.ndarray, loss_gradient: np.ndarray) -> tuple[float, float]:
+        """The lengths of the objective's smallest subgradient, and of the penalty's gradient."""
+        pull = self.smooth_gradient(coef)
+        if self.l1:
+            pull[:, :-1] += self.l1 * np.sign(coef[:, :-1])
+        excess = loss_gradient + pull
+        if self.l1:
+            weights = excess[:, :-1]
+            weights -= weights.clip(-self.l1, self.l1) * (coef[:, :-1] == 0)
+        return length(excess), length(pull)
+
+
+def length(array: np.ndarray) -> float:
+    return float(np.vdot(array, array)) ** 0.5

@@ -1,0 +1,130 @@
+"""Adds powers and pair products of the numeric columns to a table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import combinations
+from math import comb
+from typing import Any
+
+import numpy as np
+
+import automl
+
+_MOST_POWERS, _MOST_PAIRED_COLUMNS = 128, 12
+_MOST_ADDED_CELLS, _FEWEST_TERMS = 8_000_000, 32
+# New rows may leave a column's training range by this share of it before they are held back.
+_MARGIN = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Polynomial:
+    """Each term is a product of two standardised columns, the first of them raised to a power.
+
+    `positions` are those columns' in the table, and `means` and `factors` standardise them.
+    `terms` has a row (first, power, second) for each term, where `second` is -1 for none.
+    Every numeric column of a dense table is held between `lows` and `highs`.
+    """
+
+    positions: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+    terms: np.ndarray
+    lows: np.ndarray
+    highs: np.ndarray
+
+    @classmethod
+    def learn(cls, train: automl.Fold, degree: int, relevance: np.ndarray) -> Polynomial:
+        """Where not every term is affordable, the columns of highest `relevance` get them."""
+        table, preparation = train.table, automl.Preparation.learn(train)
+        if train.weights is not None:
+            table = table.take(np.flatnonzero(train.weights))
+        budget = max(_FEWEST_TERMS, _MOST_ADDED_CELLS // table.n_rows)
+        room = max(1, min(_MOST_POWERS, budget * 2 // 3) // (degree - 1)) if degree > 1 else 0
+        numeric = preparation.numeric
+        ranked = np.argsort(-relevance[: len(numeric)].round(12), kind="stable")[: 4 * room]
+        cells = _dense_columns(table, numeric[ranked]) if table.is_sparse else table.dense()
+        usable = np.where(np.isfinite(cells), cells, np.nan)
+        bounded = numeric[ranked] if table.is_sparse else np.arange(table.n_columns)
+        lows, highs = np.full(table.n_columns, np.nan), np.full(table.n_columns, np.nan)
+        lows[bounded], highs[bounded] = np.fmin.reduce(usable), np.fmax.reduce(usable)
+        # A column with two values is its own square.
+        is_curved = np.zeros(table.n_columns, bool)
+        is_curved[bounded] = ((usable > lows[bounded]) & (usable < highs[bounded])).any(axis=0)
+        chosen = ranked[is_curved[numeric[ranked]]][:room]
+        order = np.argsort(chosen)
+        terms = [(i, power, -1) for i in range(len(chosen)) for power in range(2, degree + 1)]
+        paired = min(len(chosen), _MOST_PAIRED_COLUMNS)
+        while paired and comb(paired, 2) > min(budget - len(terms), table.n_rows // 2):
+            paired -= 1
+        terms += [(i, 1, j) for i, j in combinations(np.flatnonzero(order < paired), 2)]
+        chosen, margins = chosen[order], _MARGIN * (highs - lows)
+        return cls(
+            numeric[chosen],
+            preparation.means[chosen],
+            preparation.factors[chosen],
+            np.array(terms, np.intp).reshape(-1, 3),
+            np.where(np.isnan(margins), -np.inf, lows - margins),
+            np.where(np.isnan(margins), np.inf, highs + margins),
+        )
+
+    def expand(self, table: automl.Table, columns: tuple[automl.Column, ...]) -> automl.Table:
+        """The table with the terms after its own columns. `columns` describes the result."""
+        if table.is_sparse:
+            from scipy import sparse
+
+            own = table.sparse().tocsr().astype(np.float64)
+            own.data = self._bound(own.data, own.indices)
+            bases = self._bound(_dense_columns(table, self.positions), self.positions)
+            added = sparse.csr_array(self._terms_of(bases).T)
+            return automl.Table.from_array(sparse.hstack([own, added], format="csr"), columns)
+        own = np.array(table.dense(), np.float64)
+        numeric = [index for index, column in enumerate(table.columns) if not column.levels]
+        own[:, numeric] = self._bound(own[:, numeric], numeric)
+        added = self._terms_of(own[:, self.positions])
+        return automl.Table.from_array(np.hstack([own, added.T]), columns)
+
+    def term_columns(self, columns: Any) -> tuple[automl.Column, ...]:
+        names = [columns[position].name for position in self.positions]
+        return tuple(
+            automl.Column(f"{names[i]}^{power}" if j < 0 else f"{names[i]} * {names[j]}")
+            for i, power, j in self.terms.tolist()
+        )
+
+    def in_user_units(self, coef: np.ndarray, numeric: np.ndarray) -> np.ndarray:
+        """Multiply out the standardised terms, to get weights of the user's own monomials.
+
+        `coef` is (outputs, width + 1), and `numeric` lists the expanded table's numeric columns.
+        """
+        first_term = len(numeric) - len(self.terms)
+        linear = np.searchsorted(numeric, self.positions)
+        result = coef.copy()
+        result[:, first_term : len(numeric)] = 0
+        for place, (i, power, j) in enumerate(self.terms.tolist(), first_term):
+            shift, weights = -self.means[i], coef[:, place] * self.factors[i] ** power
+            if j < 0:
+                places = [-1, linear[i], *range(place - power + 2, place + 1)]
+                shares = [comb(power, k) * shift ** (power - k) for k in range(power + 1)]
+            else:
+                places, other = [-1, linear[i], linear[j], place], -self.means[j]
+                shares = [self.factors[j] * share for share in (shift * other, other, shift, 1)]
+            result[:, places] += np.outer(weights, shares)
+        return result
+
+    def _bound(self, cells: np.ndarray, positions: Any) -> np.ndarray:
+        bounded = np.minimum(np.maximum(cells, self.lows[positions]), self.highs[positions])
+        return np.where(np.isinf(cells), np.nan, bounded)
+
+    def _terms_of(self, bases: np.ndarray) -> np.ndarray:
+        """(terms, rows). A missing cell counts as its column's mean."""
+        standard = np.ascontiguousarray(((bases - self.means) * self.factors).T)
+        standard[~(np.abs(standard) < 1e12)] = 0
+        values = np.empty((len(self.terms), len(bases)))
+        for place, (i, power, j) in enumerate(self.terms.tolist()):
+            other = standard[j] if j >= 0 else standard[i] if power == 2 else values[place - 1]
+            np.multiply(standard[i], other, out=values[place])
+        return values
+
+
+def _dense_columns(table: automl.Table, positions: np.ndarray) -> np.ndarray:
+    return np.asarray(table.sparse()[:, positions].toarray(), np.float64)

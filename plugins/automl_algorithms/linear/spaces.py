@@ -1,0 +1,50 @@
+"""What a search tries. Every range comes from the training rows."""
+
+import automl
+from automl_algorithms.linear.descent import safe_rate
+from automl_algorithms.linear.fitting import expansion
+from automl_algorithms.linear.parallel import using_threads
+from automl_algorithms.linear.path import lambda_range
+from automl_algorithms.linear.problem import Problem
+
+_DESCENT_LAMBDAS = (1e-6, 0.3)
+
+
+def ridge(trial: automl.Trial) -> automl.Params:
+    return _lambda(trial, 0.0)
+
+
+def lasso(trial: automl.Trial) -> automl.Params:
+    return _lambda(trial, 1.0)
+
+
+def elastic_net(trial: automl.Trial) -> automl.Params:
+    return {**_lambda(trial, 0.5), "l1_ratio": trial.suggest_float("l1_ratio", 0.1, 0.95)}
+
+
+def gd_linear(trial: automl.Trial) -> automl.Params:
+    return _descent(trial, trial.train)
+
+
+def gd_poly(trial: automl.Trial) -> automl.Params:
+    degree = trial.suggest_int("degree", 2, 3)
+    with using_threads(1):
+        _, expanded = expansion(trial.train, degree)
+    return {"degree": degree, **_descent(trial, expanded)}
+
+
+def _lambda(trial: automl.Trial, l1_ratio: float) -> automl.Params:
+    with using_threads(1):
+        low, high = lambda_range(Problem(trial.train), l1_ratio)
+    return {"reg_lambda": trial.suggest_float("reg_lambda", low, high, log=True)}
+
+
+def _descent(trial: automl.Trial, train: automl.Fold) -> automl.Params:
+    """A log loss is seldom as curved as it can be, so rates past the safe one often do best."""
+    with using_threads(1):
+        rate = safe_rate(Problem(train), 0.0)
+    boldest = 1.7 if train.task == "regression" else 1.5 * train.n_classes
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", rate / 2, rate * boldest, log=True),
+        "reg_lambda": trial.suggest_float("reg_lambda", *_DESCENT_LAMBDAS, log=True),
+    }

@@ -1,0 +1,27 @@
+"""The small kernels that the others are built from."""
+
+import numpy as np
+
+from automl_algorithms.jit import kernel
+
+
+@kernel(fastmath=True, no_cpython_wrapper=True, forceinline=True)
+def dot(first: np.ndarray, second: np.ndarray) -> float:
+    total = 0.0
+    for i in range(len(first)):
+        total += first[i] * second[i]
+    return total
+
+
+@kernel(fastmath=True, no_cpython_wrapper=True, forceinline=True)
+def add_scaled(total: np.ndarray, scale: float, addend: np.ndarray) -> None:
+    for i in range(len(total)):
+        total[i] += scale * addend[i]
+
+
+@kernel(no_cpython_wrapper=True, forceinline=True)
+def shrink(value: float, amount: float) -> float:
+    """Move towards 0 by `amount`, and stop there."""
+    if value > amount:
+        return value - amount
+    return value + amount if value < -amount else 0.0
