@@ -2,27 +2,36 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
+from automl.contract.model import Model
 from automl.errors import InputError
 from automl.estimators.base import Classifying, Estimator, Regressing
-from automl.estimators.inputs import as_features, as_groups, as_seed, as_target, as_weights
+from automl.estimators.inputs import as_features, as_groups, as_seed, as_target, as_weights, is_path
 from automl.models.blend import Blend
+from automl.records.types import best_trial
 from automl.registry import load_registry
+from automl.running.in_process import search_in_process
 from automl.running.settings import Settings
+from automl.tables.loading import infer_useful
 from automl.tables.problem import Problem
 from automl.tables.schema import Schema
-from automl.tables.target import Target
+from automl.tables.target import Target, encode_target
+
+#: A search keeps this share of its budget, however long typing the table took.
+_LEAST_SHARE = 0.5
 
 
 class _Search(Estimator):
     def __init__(
         self,
-        *,
         time_budget: float | None = None,
+        *,
         algorithms: Sequence[str] | None = None,
         trials: int | None = None,
         folds: int = 5,
@@ -40,8 +49,7 @@ class _Search(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and keep the best model. Rows with one value of `groups` share a fold."""
-        from automl.running.in_process import search_in_process
-
+        started = time.monotonic()
         settings = Settings(
             algorithms=self.algorithms,
             trials=self.trials,
@@ -51,13 +59,23 @@ class _Search(Estimator):
             seed=as_seed(self.random_state),
             jobs=self.n_jobs,
         )
-        problem = self._problem(as_features(X), y, sample_weight, groups)
-        outcome = search_in_process(problem, settings)
-        blend = outcome.blends[outcome.winner]
-        self._keep(problem, blend.unpack(load_registry().algorithms, trust=True), y)
-        self._blends = dict(outcome.blends)
-        self.best_algorithm_, self.best_params_ = outcome.winner, dict(blend.params)
-        self.records_ = outcome.records
+        if is_path(X):
+            raise InputError("To search on a file, use automl.fit(path, target).")
+        X = as_features(X)
+        problem = self._problem(X, y, sample_weight, groups)
+        if budget := settings.time_budget:
+            left = budget - (time.monotonic() - started)
+            settings = replace(settings, time_budget=max(left, _LEAST_SHARE * budget))
+        blends, winner, records = search_in_process(problem, settings)
+        model = blends[winner].unpack(load_registry().algorithms, trust=True)
+        ignores_some = 0 < len(problem.schema.fields) < X.shape[1]
+        self._given_names = tuple(map(str, X.columns)) if ignores_some else ()
+        self._keep(problem, model, y)
+        self._blends, self.records_ = blends, records
+        self.best_algorithm_, self.best_params_ = winner, dict(blends[winner].params)
+        best = best_trial(records.trials, records.datasets[0])
+        self.best_score_ = best and best.inner_score
+        self.notes_ = [note.text for note in records.datasets[0].notes]
         return self
 
     def _problem(self, X: Any, y: Any, sample_weight: Any, groups: Any) -> Problem:
@@ -65,9 +83,9 @@ class _Search(Estimator):
         if n_rows == 1:
             raise InputError("Cannot cross-validate on 1 sample.")
         target, encoded = self._encode(y, n_rows)
-        schema = Schema.infer_all(X)
         weights, codes = as_weights(sample_weight, n_rows), as_groups(groups, n_rows)
-        return Problem(schema.apply(X), encoded, schema, target, weights, codes)
+        schema, notes = infer_useful(X) if hasattr(X, "iloc") else (Schema.infer_all(X), ())
+        return Problem(schema.apply(X), encoded, schema, target, weights, codes, notes=notes)
 
     def _encode(self, y: Any, n_rows: int) -> tuple[Target, np.ndarray]:
         return as_target(y, n_rows, classify=isinstance(self, Classifying))
@@ -77,8 +95,53 @@ class _Search(Estimator):
 
 
 class AutoClassifier(Classifying, _Search):
-    """Tunes every algorithm by cross-validation, and predicts classes with the best."""
+    """Tunes the algorithms by cross-validation, and predicts classes with the best.
+
+    Give it `time_budget` seconds, or `trials` for each algorithm. Of two classes, `positive` is
+    the one that f1 and average_precision judge; by default it is chosen as `automl run` does.
+    """
+
+    def __init__(
+        self,
+        time_budget: float | None = None,
+        *,
+        algorithms: Sequence[str] | None = None,
+        trials: int | None = None,
+        folds: int = 5,
+        metric: str | None = None,
+        positive: Any = None,
+        n_jobs: int | None = None,
+        random_state: Any = None,
+    ) -> None:
+        super().__init__(
+            time_budget,
+            algorithms=algorithms,
+            trials=trials,
+            folds=folds,
+            metric=metric,
+            n_jobs=n_jobs,
+            random_state=random_state,
+        )
+        self.positive = positive
+
+    def _encode(self, y: Any, n_rows: int) -> tuple[Target, np.ndarray]:
+        target, encoded = super()._encode(y, n_rows)
+        if self.positive is None and (self.metric is None or target.task != "binary"):
+            return target, encoded
+        _, chosen = encode_target(
+            target.decode(encoded), name=target.name, task=target.task, positive=self.positive
+        )
+        if chosen[0] == encoded[0]:
+            return target, encoded
+        return replace(target, classes=target.classes[::-1]), chosen
+
+    def _keep(self, problem: Problem, model: Model, y: Any) -> None:
+        super()._keep(problem, model, y)
+        self.positive_class_ = problem.target.classes[1] if problem.task == "binary" else None
 
 
 class AutoRegressor(Regressing, _Search):
-    """Tunes every algorithm by cross-validation, and predicts amounts with the best."""
+    """Tunes the algorithms by cross-validation, and predicts amounts with the best.
+
+    Give it `time_budget` seconds, or `trials` for each algorithm.
+    """

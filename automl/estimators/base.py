@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import pickle
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -20,41 +21,52 @@ from automl.estimators.inputs import as_features, is_path
 from automl.models.blend import Blend
 from automl.models.folder import save_models
 from automl.models.predictor import apply_model, most_probable
+from automl.tables.names import find_columns
 from automl.tables.problem import Problem
 
 
-class Estimator(BaseEstimator):
+class Estimator(BaseEstimator, ABC):
     n_jobs: int | None
+    #: The names of all columns that `fit` was given, if its schema ignores some of them.
+    _given_names: tuple[str, ...] = ()
 
     @property
     def feature_names_in_(self) -> np.ndarray:
         if not self._schema.named:
             raise AttributeError("The model was fitted on columns without names.")
-        return np.array(self._schema.inputs, dtype=object)
+        return np.array(self._given_names or self._schema.inputs, dtype=object)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Write the model into `folder`, for `automl.load` and `automl predict`."""
         self._check_fitted()
         save_models(folder, self._schema, self._target, *self._blends_and_winner())
 
+    @abstractmethod
     def _blends_and_winner(self) -> tuple[Mapping[str, Blend], str]:
-        raise NotImplementedError
+        """What `save` writes."""
 
     def _keep(self, problem: Problem, model: Model, y: Any) -> None:
         self._schema, self._target, self._model = problem.schema, problem.target, model
-        self.n_features_in_ = problem.schema.width or len(problem.schema.inputs)
+        self.n_features_in_ = problem.schema.width or len(
+            self._given_names or problem.schema.fields
+        )
 
     def _outputs(self, X: Any) -> np.ndarray:
         self._check_fitted()
-        if not is_path(X):
-            X = as_features(X)
-            by_position = not (self._schema.named and hasattr(X, "iloc"))
-            if by_position and X.shape[1] != self.n_features_in_:
-                raise InputError(
-                    f"X has {X.shape[1]} features, but {type(self).__name__} "
-                    f"is expecting {self.n_features_in_} features as input."
-                )
-        return apply_model(self._model, self._schema, self._target, X, cpu_budget(self.n_jobs))
+        rows = X if is_path(X) else self._as_fitted(as_features(X))
+        return apply_model(self._model, self._schema, self._target, rows, cpu_budget(self.n_jobs))
+
+    def _as_fitted(self, X: Any) -> Any:
+        if self._schema.named and hasattr(X, "iloc"):
+            return X
+        if X.shape[1] != self.n_features_in_:
+            raise InputError(
+                f"X has {X.shape[1]} features, but {type(self).__name__} "
+                f"is expecting {self.n_features_in_} features as input."
+            )
+        return (
+            X[:, find_columns(self._schema.inputs, self._given_names)] if self._given_names else X
+        )
 
     def _check_fitted(self) -> None:
         if not self.__sklearn_is_fitted__():

@@ -27,14 +27,9 @@ def as_features(X: Any) -> Any:
         return as_features(X.to_pandas())
     if isinstance(X, np.ma.MaskedArray):
         X = X.astype(np.float64).filled(np.nan)
-    # NumPy would turn the numbers of a mixed list into text.
-    has_text = isinstance(X, list | tuple) and np.asarray(X).dtype.kind == "U"
-    X = check_array(
-        X,
-        accept_sparse=["csr", "csc"],
-        dtype=object if has_text else None,
-        ensure_all_finite=False,
-    )
+    if isinstance(X, list | tuple):
+        X = _as_array(X)
+    X = check_array(X, accept_sparse=["csr", "csc"], dtype=None, ensure_all_finite=False)
     if not isinstance(X, np.ndarray) and not X.has_canonical_format:
         X = X.copy()
         X.sum_duplicates()
@@ -46,7 +41,7 @@ def as_target(y: Any, n_rows: int, *, classify: bool) -> tuple[Target, np.ndarra
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, str):
         raise InputError(f"y can name a column, as {y!r} does, only when X is a file's path.")
-    name, values = getattr(y, "name", None), np.asarray(y)
+    name, values = getattr(y, "name", None), _as_array(y)
     if values.ndim != 1 or values.dtype.kind == "c":
         values = column_or_1d(values, warn=True)
     _check_length("y", values, n_rows)
@@ -91,6 +86,13 @@ def as_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     return int(check_random_state(random_state).randint(2**31 - 1))
+
+
+def _as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    # NumPy would turn the numbers and NaNs of a mixed list into text.
+    is_text = array.dtype.kind == "U" and isinstance(values, list | tuple)
+    return np.array(values, dtype=object) if is_text else array
 
 
 def _check_length(name: str, values: np.ndarray, n_rows: int) -> None:

@@ -55,7 +55,7 @@ def save_models(
         "models": {name: _describe(blend, names) for name, blend in blends.items()},
     }
     with replacing(folder / INDEX) as file:
-        file.write(to_json(index, indent=1).encode())
+        file.write(to_json(index | {"digest": _digest(to_json(index).encode())}, indent=1).encode())
     for name in set(os.listdir(folder)) - set(names.values()):
         if _MEMBER_NAME.fullmatch(name):
             (folder / name).unlink()
@@ -87,13 +87,15 @@ def load(
                 f"The model in {str(path)!r} was saved by a newer automl (format "
                 f"{index['version']}; this one reads {VERSION}). Upgrade automl-suite to open it."
             )
+        if index.pop("digest") != _digest(to_json(index).encode()):
+            raise ValueError("it has changed since it was saved")
         schema, target = Schema.from_json(index["schema"]), Target.from_json(index["target"])
         blends = _SavedBlends(index_file.parent, index["models"])
         chosen = index["winner"] if algorithm is None else algorithm
     except InputError:
         raise
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise InputError(f"{str(index_file)!r} is damaged: {error!r}.") from error
+        raise InputError(f"{str(index_file)!r} is damaged: {error}.") from error
     predictor = Predictor(schema, target, blends, chosen, plugins=files, trust=trust, n_jobs=n_jobs)
     predictor.model()
     return predictor
@@ -111,8 +113,12 @@ def _find_index(path: Path) -> Path:
     )
 
 
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:32]
+
+
 def _member_name(packed: bytes) -> str:
-    return f"automl-{hashlib.sha256(packed).hexdigest()[:32]}.npz"
+    return f"automl-{_digest(packed)}.npz"
 
 
 def _describe(blend: Blend, names: Mapping[bytes, str]) -> dict[str, Any]:

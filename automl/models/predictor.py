@@ -15,7 +15,6 @@ from automl.cpus import cpu_budget
 from automl.errors import InputError, unknown_name
 from automl.models.blend import Blend
 from automl.registry import PluginFile, load_registry
-from automl.tables.problem import TableOptions
 
 if TYPE_CHECKING:
     from automl.tables.schema import Schema
@@ -76,9 +75,8 @@ class Predictor:
         if name not in self._models:
             if name not in list(self.blends):
                 raise unknown_name("saved model", name, self.blends)
-            # Without files, this is the call that the rest of the process has cached.
-            registry = load_registry(self.plugins) if self.plugins else load_registry()
-            self._models[name] = self.blends[name].unpack(registry.algorithms, trust=self.trust)
+            algorithms = load_registry(self.plugins).algorithms
+            self._models[name] = self.blends[name].unpack(algorithms, trust=self.trust)
         return self._models[name]
 
     def _outputs(self, X: Any, algorithm: str | None, counts: Counter[str] | None) -> np.ndarray:
@@ -111,7 +109,7 @@ def apply_model(
         return model.predict(table, threads) if table.n_rows else _no_outputs(target)
     from automl.tables.streaming import read_batches
 
-    tables = (schema.apply(batch, counts) for batch in read_batches(X, schema, TableOptions()))
+    tables = (schema.apply(batch, counts) for batch in read_batches(X, schema))
     return np.concatenate(
         [_no_outputs(target), *(model.predict(table, threads) for table in tables if table.n_rows)]
     )
