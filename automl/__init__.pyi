@@ -1,3 +1,4 @@
+from .authoring.conformance import check_algorithm as check_algorithm
 from .contract.algorithm import CONTRACT_VERSION as CONTRACT_VERSION
 from .contract.algorithm import Algorithm as Algorithm
 from .contract.algorithm import FitContext as FitContext

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from automl.cli import datasets, inspect, predict, report, run
+from automl.cli import datasets, inspect, plugins, predict, report, run
 from automl.errors import InputError
 
 BAD_INPUT = 2
@@ -27,6 +27,7 @@ for command in (
     datasets.datasets,
 ):
     app.command()(command)
+app.add_typer(plugins.app, name="plugins")
 
 
 def invoke(arguments: Sequence[str]) -> int:

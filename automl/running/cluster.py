@@ -80,6 +80,7 @@ class ClusterExecutor(Executor):
         while time.monotonic() < deadline and not self._closed:
             with suppress(_WorkerLostError):
                 if lanes := self._current_lanes():
+                    # The slots of a lost worker queue behind those that are left.
                     address, lane = lanes[slot % len(lanes)]
                     self._equip(address, job.data_key, deadline)
                     return self._call(address, lane, job, deadline)

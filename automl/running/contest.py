@@ -79,12 +79,14 @@ class Contest:
 
     def facts(self, algorithm: str, registry: Registry) -> Mapping[str, Any]:
         """All that an algorithm's stored trials depend on, by the name that the user is told."""
-        changes = self.changes(algorithm)
+        changes, providers = self.changes(algorithm), registry.metrics.providers
+        # The built-in metrics come from the core's own package.
+        core, scorer = providers[DEFAULT_METRICS["regression"]], providers[self.record.metric]
         return {
             **self.record.fingerprints,
             "the seed": self.settings.seed,
-            "the metric": self.record.metric,
-            "the metric's code": registry.metrics.providers[self.record.metric].fingerprint,
+            "automl's code": core.fingerprint,
+            "the metric": [self.record.metric, "" if scorer is core else scorer.fingerprint],
             "the search space": digest([changes.entries, changes.replace]),
             "the algorithm's code": registry.algorithms.providers[algorithm].fingerprint,
         }

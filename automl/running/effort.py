@@ -10,7 +10,7 @@ _SUITE_TRIALS = 10
 _AIMED_CPU_SECONDS = 200.0
 #: Roughly what one trial of every built-in algorithm takes, on five folds.
 _SECONDS_A_TABLE = 0.4
-_SECONDS_A_MILLION_CELLS = 12.0
+_SECONDS_A_MILLION_CELLS = 6.0
 
 
 def work_cells(table: DatasetRecord) -> int:

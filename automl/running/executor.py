@@ -52,11 +52,11 @@ class Executor(ABC):
         """Ask for an order for every idle slot, until there is none and none is running."""
         done: SimpleQueue[Future[Any]] = SimpleQueue()
         running: dict[Future[Any], tuple[int, Order]] = {}
+        idle: list[int] = []
         while True:
-            busy = {slot for slot, _ in running.values()}
-            for slot in (slot for slot in range(self.slots) if slot not in busy):
-                if (order := next_order(slot)) is None:
-                    break
+            idle += reversed(range(len(idle) + len(running), self.slots))
+            while idle and (order := next_order(idle[-1])):
+                slot = idle.pop()
                 future = self._threads[slot].submit(self.run, slot, order.job, order.kill_after)
                 running[future] = slot, order
                 future.add_done_callback(done.put)
@@ -64,7 +64,9 @@ class Executor(ABC):
                 return
             with suppress(Empty):
                 future = done.get(timeout=_SECONDS_BETWEEN_TICKS)
-                running.pop(future)[1].finish(future.result())
+                slot, order = running.pop(future)
+                idle.append(slot)
+                order.finish(future.result())
             tick()
 
     def run_all(self, orders: Iterable[Order]) -> None:

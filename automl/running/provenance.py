@@ -1,6 +1,7 @@
 """What a result depends on, as a run records it."""
 
 import hashlib
+import json
 import platform
 import time
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import psutil
 
 from automl.cpus import available_cpus
+from automl.models.packing import to_json
 from automl.records.types import RunInfo
 from automl.registry import Registry
 from automl.running.contest import Contest, digest
@@ -53,10 +55,15 @@ def run_info(
     began = (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat(timespec="seconds")
     given = {name: v for name, v in vars(settings).items() if v not in (None, (), [], {})}
     given.pop("scheduler", None)
-    if settings.plugins:
-        given["plugins"] = [str(path) for path in settings.plugins]
     algorithms = dict.fromkeys(name for contest in contests for name in contest.learners)
-    return RunInfo(command, began, seconds, given, versions(registry, algorithms), machine())
+    return RunInfo(
+        command,
+        began,
+        seconds,
+        json.loads(to_json(given)),
+        versions(registry, algorithms),
+        machine(),
+    )
 
 
 @cache

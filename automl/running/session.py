@@ -114,7 +114,7 @@ class _Session:
         for contest in self.contests:
             table = contest.record
             trials = (
-                f"{contest.trials} trials a study" if contest.trials else "trials as time allows"
+                f"{contest.trials}-trial studies" if contest.trials else "trials as time allows"
             )
             outer = f"{len(table.split_sizes)} outer x " * self.goal.scores
             self.progress.say(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 from pathlib import Path
@@ -49,8 +49,14 @@ class Settings:
         if isinstance(self.algorithms, str):
             names = [name.strip() for name in self.algorithms.split(",")]
             object.__setattr__(self, "algorithms", [name for name in names if name])
-        if isinstance(self.plugins, str | Path):
-            object.__setattr__(self, "plugins", [self.plugins])
+        for name in ("algorithms", "plugins", "replace_spaces"):
+            if (names := getattr(self, name)) is not None:
+                object.__setattr__(self, name, as_names(name, names))
+        if not (
+            isinstance(self.spaces, Mapping)
+            and all(isinstance(s, Mapping) for s in self.spaces.values())
+        ):
+            raise InputError("spaces must hold, for each algorithm, a table of its parameters.")
         if self.algorithms is not None and not self.algorithms:
             raise InputError("algorithms is empty. Name at least one, or leave it out for all.")
         for name in _LEAST:
@@ -73,6 +79,15 @@ class Settings:
         raise InputError(
             f"memory_limit must be a size of 100MB or more, such as 4GB, not {self.memory_limit!r}."
         )
+
+
+def as_names(option: str, value: object) -> tuple[str, ...]:
+    """One name or several, as a tuple."""
+    if isinstance(value, str | Path):
+        return (str(value),)
+    if not isinstance(value, Iterable):
+        raise InputError(f"{option} must be a name or a list of names, not {value!r}.")
+    return tuple(map(str, value))
 
 
 def _whole_number(name: str, value: object) -> int:

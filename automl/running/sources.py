@@ -14,7 +14,7 @@ import pandas as pd
 from automl.contract.dataset import Dataset
 from automl.errors import InputError, unknown_name
 from automl.registry import Registry, load_registry, read_plugin_files
-from automl.running.settings import Settings
+from automl.running.settings import Settings, as_names
 from automl.tables.loading import SUFFIXES
 from automl.tables.problem import TableOptions
 
@@ -102,7 +102,7 @@ def _stem(path: Path) -> str:
 def _source(name: str, origin: Any, values: Mapping[str, Any]) -> Source:
     reading = {key: values[key] for key in _TABLE_KEYS if key in values}
     for key in reading.keys() & {"drop", "missing"}:
-        reading[key] = (reading[key],) if isinstance(reading[key], str) else tuple(reading[key])
+        reading[key] = as_names(key, reading[key])
     if isinstance(origin, Dataset) and reading.setdefault("target", origin.target) == origin.target:
         reading.setdefault("task", origin.task)
     return Source(str(name), origin, TableOptions(**reading), _settings(values))

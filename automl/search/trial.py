@@ -25,6 +25,9 @@ from automl.search.sampling import Past, Suggested, propose, should_prune
 from automl.search.space import SpaceChanges
 from automl.search.workbench import Failure, InvalidOutputError, Workbench
 
+#: A space may summarise the data, and the first draw of a process imports the sampler.
+_DRAWING_EXTRA_SECONDS = 30.0
+
 
 @dataclass(frozen=True)
 class StudyPlace:
@@ -116,7 +119,8 @@ class _Trial:
         if params is None:
             seed = derive_seed(place.seed, job.algorithm, place.split, job.number)
             train, _ = self.folds.inner[0]
-            with self.bench.watchdog(f"drawing from {job.algorithm}'s space", place.fit_timeout):
+            timeout = place.fit_timeout + _DRAWING_EXTRA_SECONDS
+            with self.bench.watchdog(f"drawing from {job.algorithm}'s space", timeout):
                 params, suggested = propose(self.algorithm, job.changes, job.history, seed, train)
         # Only what JSON holds can be stored, and so be fitted again.
         self.fields |= json.loads(to_json({"params": dict(params), "suggested": suggested}))

@@ -1,0 +1,14 @@
+"""Each built-in's search space over a fit that learns nothing: what is left is the framework."""
+
+from dataclasses import replace
+
+import automl
+from automl_algorithms import baseline, linear, trees
+
+
+@automl.hookimpl
+def automl_algorithms():
+    return [
+        replace(algorithm, name=f"idle_{algorithm.name}", fit=baseline.fit, warm_up=None)
+        for algorithm in (*linear.automl_algorithms(), *trees.automl_algorithms())
+    ]

@@ -1,0 +1,94 @@
+"""The scheduler against a clock that only pretends to pass, so that nothing here is timed."""
+
+import heapq
+import time
+from collections import Counter
+from itertools import count
+
+import pytest
+
+from automl.records.store import Store
+from automl.records.types import TrialOutcome
+from automl.registry import load_registry, read_plugin_files
+from automl.running.contest import Goal, make_contest
+from automl.running.progress import Progress
+from automl.running.scheduler import Scheduler
+from automl.running.search import Search
+from automl.running.settings import Settings
+from automl.search.workbench import Failure
+from automl.tables.loading import load_problem
+from automl.tables.problem import TableOptions
+from tests.running.toys import PLUGIN, line_table, toy_run
+
+
+class Simulation:
+    """Two slots on which a trial takes its algorithm's fixed time, whatever its deadline."""
+
+    slots = 2
+
+    def __init__(self, costs):
+        self.costs, self.now, self.spent = costs, 0.0, Counter()
+
+    def drive(self, next_order, tick):
+        running, serial = [], count()
+        while True:
+            for slot in {0, 1} - {entry[2] for entry in running}:
+                if order := next_order(slot):
+                    seconds = min(self.costs[order.job.algorithm], order.kill_after)
+                    heapq.heappush(
+                        running, (self.now + seconds, next(serial), slot, seconds, order)
+                    )
+            if not running:
+                return
+            self.now, _, _, seconds, order = heapq.heappop(running)
+            self.spent[order.job.algorithm] += seconds
+            fields = {"fold_scores": [1.0], "elapsed_seconds": seconds, "suggested": {"p": [0, ""]}}
+            killed = seconds == order.kill_after
+            outcome = TrialOutcome(order.job.record("ok", **fields))
+            order.finish(Failure("unfinished", "") if killed else outcome)
+
+
+@pytest.fixture
+def simulate(monkeypatch):
+    def run(costs, budget):
+        simulation = Simulation({"baseline": 0.001, **costs})
+        registry = load_registry(read_plugin_files([PLUGIN]))
+        problem = load_problem(line_table(), TableOptions(target="y"))
+        settings = Settings(list(costs), time_budget=budget, outer_folds=3, repeats=1)
+        contest, _ = make_contest("t", problem, settings, Goal(True, True), registry)
+        search = Search([contest], registry, store := Store(), Progress())
+        with monkeypatch.context() as patch:
+            patch.setattr(time, "monotonic", lambda: simulation.now)
+            Scheduler(search.studies, store, simulation, Progress()).run(budget)
+        return simulation, search
+
+    return run
+
+
+def test_algorithms_get_equal_shares_and_the_budget_is_used(simulate):
+    simulation, _ = simulate({"line": 0.2, "other_line": 0.7, "chatty": 0.3}, budget=30)
+    assert 29 < simulation.now <= 30
+    for name in ("line", "other_line", "chatty"):
+        assert simulation.spent[name] == pytest.approx(20, rel=0.1)
+
+
+def test_what_a_quick_algorithm_cannot_use_passes_to_the_others(simulate):
+    simulation, _ = simulate({"line": 0.001, "other_line": 0.5}, budget=20)
+    assert simulation.spent["other_line"] > 38
+
+
+def test_an_algorithm_too_slow_for_the_budget_does_not_starve_the_others(simulate):
+    simulation, search = simulate({"hangs": 600, "line": 0.1}, budget=20)
+    assert simulation.now < 20.5
+    assert all(bool(study.trials) == (study.algorithm != "hangs") for study in search.studies)
+
+
+def test_a_trial_that_the_budget_ends_never_wins(tmp_path, monkeypatch, fits):
+    monkeypatch.setenv("TOY_SLEEP", "3")
+    results = toy_run(tmp_path, "sleepy", trials=None, time_budget=8, folds=5)
+    board = results.leaderboard.set_index("algorithm")
+    assert board.status.sleepy == "unfinished"
+    assert board.isna().score.sleepy
+    assert results.winner() != "sleepy"
+    assert len(fits()) <= 2
+    assert (tmp_path / "report.html").exists()

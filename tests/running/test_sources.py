@@ -1,0 +1,91 @@
+import pytest
+
+import automl
+from automl.running.sources import resolve
+from tests.running.toys import PLUGIN, line_table
+
+SUITE = f"""
+target = "y"
+trials = 6
+outer-folds = 2
+folds = 2
+algorithms = ["line", "other_line"]
+plugins = ['{PLUGIN}']
+replace_spaces = ["other_line"]
+
+[spaces.line]
+penalty = {{ low = 1.0, high = 2.0 }}
+unused = 7
+
+[spaces.other_line]
+unused = {{ choices = [1, 2] }}
+
+[[tables]]
+source = "data/first.csv"
+
+[[tables]]
+source = "data/first.csv"
+name = "again"
+metric = "mae"
+trials = 2
+"""
+
+
+@pytest.fixture
+def suite(tmp_path):
+    (tmp_path / "data").mkdir()
+    line_table().to_csv(tmp_path / "data" / "first.csv", index=False)
+    (tmp_path / "suite.toml").write_text(SUITE)
+    return tmp_path / "suite.toml"
+
+
+def test_a_suite_file_sets_tables_settings_and_spaces(suite, tmp_path):
+    results = automl.run(suite, out=tmp_path / "run", jobs=1)
+    assert [(d.name, d.metric) for d in results.records.datasets] == [
+        ("first", "rmse"),
+        ("again", "mae"),
+    ]
+    trials = results.records.trials
+    assert {t.number for t in trials if t.dataset == "again"} == {0, 1}
+    line = [t.params for t in trials if t.algorithm == "line"]
+    assert all(1 <= params["penalty"] <= 2 and params["unused"] == 7 for params in line)
+    assert {tuple(t.params) for t in trials if t.algorithm == "other_line"} == {("unused",)}
+    assert set(results.ranking.algorithm) == {"baseline", "line", "other_line"}
+    assert not (tmp_path / "run" / "model").exists()
+
+
+def test_the_callers_options_win(suite):
+    assert [source.settings.trials for source in resolve(suite, {"trials": 3}).sources] == [3, 3]
+
+
+def test_the_bundled_suite_has_two_tables_a_task_and_ten_trials():
+    from automl.running.contest import Goal
+    from automl.running.intake import take_in
+
+    request = resolve("leaderboard", {})
+    contests = [take_in(s, Goal(True, False), request.registry).contest for s in request.sources]
+    tasks = [contest.record.task for contest in contests]
+    assert min(map(tasks.count, ["regression", "binary", "multiclass"])) >= 2
+    assert {(c.trials, len(c.splits), c.record.inner_folds) for c in contests} == {(10, 3, 5)}
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("trials = 6", "trails = 6", "Did you mean 'trials'"),
+        ("trials = 6", 'trials = "six"', "whole number"),
+        ("trials = 6", "trials = ", "not valid TOML"),
+        ('name = "again"', "", "Two tables are called 'first'"),
+        ("unused = 7", "unusd = 7", "Did you mean 'unused'"),
+        ("high = 2.0", "top = 2.0", "range of 'penalty'"),
+        ("[spaces.line]", "[spaces.lien]", "Did you mean 'line'"),
+        ('first.csv"\nname', 'frist.csv"\nname', "first.csv"),
+        ('metric = "mae"', 'target = "z"', "^again: "),
+        ('algorithms = ["line", "other_line"]', "algorithms = 3", "algorithms must be"),
+        ('target = "y"', 'target = "y"\ndrop = 3', "drop must be"),
+    ],
+)
+def test_a_mistake_in_a_suite_is_named(suite, tmp_path, old, new, message):
+    suite.write_text(SUITE.replace(old, new))
+    with pytest.raises(automl.InputError, match=message):
+        automl.run(suite, out=tmp_path / "run")

@@ -1,0 +1,147 @@
+"""The protocol, seen from inside a plugin."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import automl
+from automl.records.types import ALL_ROWS
+from automl.registry import Catalogue, load_registry
+from automl.search.ensemble import EnsembleJob, bagged_selection
+from automl.search.folds import SearchData
+from automl.search.sampling import Past, should_prune
+from automl.search.splits import make_splits
+from automl.search.trial import StudyPlace, TrialJob
+from automl.search.workbench import Workbench
+from automl.tables.loading import load_problem
+from automl.tables.problem import TableOptions
+from tests.running.toy_plugin import toy
+from tests.running.toys import line_table
+
+PLACE = StudyPlace("t", "key", "regression", split=0, metric="rmse", seed=0, fit_timeout=60)
+
+
+def bench_for(*algorithms, frame=None, metric="rmse", **options):
+    problem = load_problem(line_table() if frame is None else frame, TableOptions("y", **options))
+    metrics, catalogue = load_registry().metrics, Catalogue("algorithm")
+    for algorithm in algorithms:
+        catalogue.add(algorithm, None)
+    splits = make_splits(
+        problem, outer_folds=3, inner_folds=4, repeats=1, seed=0, metric=metrics[metric]
+    )
+    data = SearchData.of(problem, splits)
+    return Workbench(
+        SimpleNamespace(algorithms=catalogue, metrics=metrics), lambda key: data, 1
+    ), data
+
+
+def study(bench, name, trials, place=PLACE):
+    outcomes, history = [], []
+    for number in range(trials):
+        outcomes.append(bench.execute(TrialJob(place, name, number, tuple(history))))
+        record = outcomes[-1].record
+        history.append(Past(record.status, record.suggested, record.fold_scores))
+    return outcomes
+
+
+def test_the_test_rows_labels_change_nothing_but_the_outer_score():
+    bench, data = bench_for(toy("line"))
+    spoilt = line_table()
+    spoilt.loc[data.splits.outer(0)[1], "y"] *= -3
+    honest = study(bench, "line", 7)
+    for one, other in zip(
+        honest, study(bench_for(toy("line"), frame=spoilt)[0], "line", 7), strict=True
+    ):
+        assert (one.record.params, one.record.fold_scores) == (
+            other.record.params,
+            other.record.fold_scores,
+        )
+        assert np.array_equal(one.test_predictions, other.test_predictions)
+        assert (
+            one.record.status == "pruned" or other.record.outer_score > 10 * one.record.outer_score
+        )
+
+
+def test_the_default_comes_first_and_the_search_improves_on_it():
+    default, *later = [outcome.record for outcome in study(bench_for(toy("line"))[0], "line", 12)]
+    assert default.params == {}
+    assert default.suggested["penalty"][0] == 30
+    assert min(t.inner_score for t in later if t.status == "ok") < default.inner_score
+    assert any(t.status == "pruned" and len(t.fold_scores) < 4 for t in later)
+
+
+def test_pruning_compares_like_folds_with_like():
+    history = [Past("ok", {}, [1, 5, 5]), Past("pruned", {}, [9, 9])]
+    assert should_prune([1, 6], history, rows_a_fold=100)
+    assert not should_prune([2, 3], history, rows_a_fold=100)
+    assert not should_prune([2], history, rows_a_fold=100)
+    assert should_prune([2], history, rows_a_fold=100_000)
+
+
+def test_a_cached_value_is_made_once_a_fold_for_all_trials_and_algorithms():
+    made = []
+
+    def before(train, *_):
+        train.cached("shared", lambda: made.append(len(train.target)))
+
+    bench, _ = bench_for(toy("one", before), toy("two", before))
+    study(bench, "one", 3), study(bench, "two", 3)
+    assert len(made) == 4
+
+
+def test_algorithms_see_a_standardised_target_and_users_their_own_units():
+    seen = []
+    bench, _ = bench_for(toy("line", lambda train, *_: seen.append(train.target)))
+    place = replace(PLACE, split=ALL_ROWS)
+    outcome = bench.execute(TrialJob(place, "line", 0, params={"penalty": 0.1}, detailed=True))
+    assert np.std(seen[0]) == pytest.approx(1, abs=0.15)
+    assert outcome.record.inner_score == pytest.approx(20, rel=0.4)
+    assert outcome.details["coef"] == pytest.approx([100, -30, 0], abs=8)
+    assert outcome.details["intercept"] == pytest.approx(500, abs=20)
+
+
+def test_forward_in_time_the_model_is_refitted_on_the_newest_rows():
+    sizes = []
+    frame = line_table().assign(day=np.arange(150))
+    line = toy("line", lambda train, *_: sizes.append(len(train.target)))
+    bench, _ = bench_for(line, frame=frame, time="day", drop=("c",))
+    [outcome] = study(bench, "line", 1, replace(PLACE, split=ALL_ROWS))
+    assert sizes[-1] == 150 > max(sizes[:-1])
+    assert len(outcome.blend.members) == 1
+
+
+def test_selection_pairs_opposite_errors_and_leaves_out_noise():
+    random = np.random.default_rng(0)
+    error = random.normal(size=400)
+    residuals = np.array([error, -error, 5 * random.normal(size=400)], np.float32)
+    weights = bagged_selection(residuals, np.ones(400, np.float32), np.arange(400) % 4, np.square)
+    assert weights == pytest.approx([0.5, 0.5, 0])
+
+
+def test_the_ensemble_beats_its_members_and_keeps_to_a_cap_on_prediction_time():
+    bench, _ = bench_for(toy("high", spoil=lambda p: p + 0.5), toy("low", spoil=lambda p: p - 0.5))
+    outcomes = [study(bench, name, 1)[0] for name in ("high", "low")]
+    outcomes = [replace(o, record=replace(o.record, row_seconds=1e-6)) for o in outcomes]
+    free = bench.execute(EnsembleJob(PLACE, outcomes)).record
+    capped = bench.execute(EnsembleJob(PLACE, outcomes, most_row_seconds=1.5e-6)).record
+    assert free.outer_score < 0.8 * min(outcome.record.outer_score for outcome in outcomes)
+    assert [len(record.params["members"]) for record in (free, capped)] == [2, 1]
+
+
+@pytest.mark.parametrize(("sharpness", "temperature"), [(1.0, 1.0), (0.6, 0.6)])
+def test_the_ensemble_calibrates_only_where_that_helps(sharpness, temperature):
+    class Logistic(automl.Model):
+        def predict(self, table, threads):
+            positive = 1 / (1 + np.exp(-3 * sharpness * table.column(0)))
+            return np.column_stack([1 - positive, positive])
+
+    frame = line_table(3000)
+    frame["y"] = np.random.default_rng(1).logistic(size=3000) < 3 * frame.a
+    bench, _ = bench_for(
+        automl.Algorithm("fixed", lambda *_: Logistic()), frame=frame, metric="log_loss"
+    )
+    place = replace(PLACE, task="binary", metric="log_loss")
+    record = bench.execute(EnsembleJob(place, study(bench, "fixed", 1, place))).record
+    assert record.params["temperature"] == pytest.approx(temperature, abs=0.08)
