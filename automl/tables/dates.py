@@ -18,6 +18,7 @@ from automl.tables.values import (
 )
 
 _DAY = 86_400
+_SERIAL_OF_1970 = 25_569
 _MONTH_NAMES = (
     "january february march april may june july august september october november december"
 )
@@ -108,12 +109,13 @@ class DateReadings:
     def __init__(self, text: pa.ChunkedArray) -> None:
         self.cells, self.rows = spellings(text)
         self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
-        self.has_digit = matches(self.cells, r"\d")
+        self.has_digit = matches(self.cells, r"\d") & ~self.blank
         self.by_order = {order: np.full(len(self.cells), np.nan) for order in (True, False)}
         lower, unread = pc.utf8_lower(self.cells), np.flatnonzero(self.has_digit)
         for pattern in _PATTERNS:
             if len(unread):
                 unread = self._read(pc.extract_regex(lower.take(unread), pattern), unread)
+        self._read_serials(unread)
         day_first, month_first = self.by_order.values()
         self.either = np.where(np.isnan(day_first), month_first, day_first)
         self.is_date = ~np.isnan(self.either)
@@ -127,6 +129,13 @@ class DateReadings:
             for day_first, seconds in self.by_order.items():
                 seconds[positions[matched]] = _seconds(parts, day_first)
         return positions[~matched]
+
+    def _read_serials(self, positions: np.ndarray) -> None:
+        """A spreadsheet that has lost a column's format shows days since 30 December 1899."""
+        positions = positions[matches(self.cells.take(positions), r"^[1-6]\d{4}(\.\d+)?$")]
+        days = self.cells.take(positions).cast(pa.float64()).to_numpy() - _SERIAL_OF_1970
+        for seconds in self.by_order.values():
+            seconds[positions] = np.round(days * _DAY)
 
     def proven_orders(self) -> set[bool]:
         """The values of `day_first` without which some cell would be no date."""

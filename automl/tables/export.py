@@ -82,7 +82,7 @@ def _safe(text: pa.Array) -> pa.Array:
     )
     cells = pc.if_else(risky, pc.binary_join_element_wise("'", cells, ""), cells)
     # Some spreadsheets split at semicolons and tabs too, and would find a formula after one.
-    cells = pc.replace_substring_regex(cells, r"([;\t])(\s*[=@]|[-+][\pL(])", r"\1'\2")
+    cells = pc.replace_substring_regex(cells, r"(;|[^']\t)(\s*[=@]|[-+][A-Za-z(])", r"\1'\2")
     enclosed = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
     needs_quotes = pc.match_substring_regex(cells, '[,;"\t\r\n]|^$')
     return pc.if_else(needs_quotes, enclosed, cells).take(encoded.indices)

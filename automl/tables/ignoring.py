@@ -58,10 +58,10 @@ def why_ignore_cells(cells: np.ndarray) -> str | None:
 def why_ignore_numbers(name: str, numbers: np.ndarray, is_first: bool) -> str | None:
     """The reason to take whole numbers for an id or a row number, if there is one."""
     is_id, is_numbering = _ID_NAME.search(name), _NUMBERING_NAME.search(name)
-    head = numbers[:_SAMPLED]
-    if len(numbers) < (3 if is_id else _FEWEST_ROWS) or not np.isfinite(head).any():
+    head = numbers[:_SAMPLED][np.isfinite(numbers[:_SAMPLED])]
+    if len(head) < (3 if is_id else _FEWEST_ROWS):
         return None
-    if (np.nan_to_num(head % 1) != 0).any() or len(np.unique(head)) < len(head) / 4:
+    if (head % 1).any() or len(np.unique(head)) < len(head) / 4:
         return None
     known = numbers[np.isfinite(numbers)].astype(np.float64)
     share = len(np.unique(known)) / len(known)
@@ -72,7 +72,7 @@ def why_ignore_numbers(name: str, numbers: np.ndarray, is_first: bool) -> str | 
     if _TIME_NAME.search(name):
         return None
     steps = np.diff(known)
-    counts_rows = max((steps == 1).mean(), (steps == -1).mean()) >= 0.9 if len(steps) else False
+    counts_rows = max((steps == 1).mean(), (steps == -1).mean()) >= 0.9
     if counts_rows and share > (0.25 if is_numbering else 0.9):
         return "a row number"
     is_unnamed_first = is_first and _UNNAMED.fullmatch(name)

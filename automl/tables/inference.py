@@ -33,7 +33,8 @@ _STARTS_AS_VALUE = re.compile(
     r"(?i)\W*(\d|inf$|[a-z]{1,2}[$.]\W*\d|[a-z]{2,3} ?\d+[.,]\d|[a-z]{2,9}[-.,]* \d|[a-z]{3}-\d"
     r"|[a-z]{3,9},? [a-z]{3,9}\.? \d)"
 )
-_ONLY_A_DECIMAL_POINT = r"\.(\d\d?|\d{4,})$|^-?0?\.|\d{4}\.|[eE]"
+#: Plain numbers in which the mark cannot set off thousands.
+_ONLY_DECIMAL = r"[{0}](\d\d?|\d{{4,}})$|^-?0?[{0}]|\d{{4}}[{0}]|[{0}]\d*[eE]"
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,9 @@ def proven_conventions(columns: Iterable[Values]) -> tuple[set[str], set[bool]]:
     orders: set[bool] = set()
     for text in map(sample, filter(is_text, columns)):
         if plain_numbers(text) is not None:
-            marks |= {"."} if matches(text, _ONLY_A_DECIMAL_POINT).any() else set()
+            marks |= {"."} if matches(text, _ONLY_DECIMAL.format(".")).any() else set()
+        elif plain_numbers(text, ",") is not None:
+            marks |= {","} if matches(text, _ONLY_DECIMAL.format(",")).any() else set()
         elif not _may_hold_values(text) or iso_seconds(text) is not None:
             continue
         elif _prevails(numbers := NumberReadings(text), numbers.is_number):
@@ -103,6 +106,8 @@ def infer_measure(
     form = numbers.format(conventions.numbers)
     if _holds_numbers(numbers, numbers.readable(form)):
         return None if is_zero_padded(values) else NumericField(name, form)
+    if _prevails(numbers, numbers.readable(NumberFormat())):  # codes, not serial dates
+        return None
     dates = DateReadings(values)
     if _prevails(dates, dates.is_date) or _only_words_beside(dates, dates.is_date):
         return date_field(name, values, conventions)
@@ -176,5 +181,5 @@ def _holds_numbers(readings: NumberReadings, readable: np.ndarray) -> bool:
     if _only_words_beside(readings, readable):
         return True
     # Invoice numbers and diagnoses are mostly digits, with many a code like C536 among them.
-    codes = matches(readings.cells.filter(strays), r"^\pL+-?\d|^\d+[A-Z]$").sum()
+    codes = matches(readings.cells.filter(strays), r"^[A-Za-z]+-?\d|^\d+[A-Z]$").sum()
     return readable.sum() > _FEW_NUMBERS and codes < 5 and _prevails(readings, readable)

@@ -21,7 +21,7 @@ _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DK
 _PARTS = (
     rf"^(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY}?) ?(?P<inner>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>(?:[eE][-+]?\d+)?)"
-    r" ?(?P<unit>(?:[\pL\p{Sc}%°][^\s()-]{0,11})?)(?P<after>[-)]?)$"
+    r" ?(?P<unit>(?:[A-Za-z$%\x{80}-\x{10ffff}][^\s()-]*)?)(?P<after>[-)]?)$"
 )
 _MINUS_SIGNS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _OTHER_MARK = {".": ",", ",": "."}
@@ -43,6 +43,8 @@ def plain_numbers(text: pa.Array | pa.ChunkedArray, decimal: str | None = ".") -
     """The quick way: float64 if every cell is blank or written as a program would write it."""
     if decimal != "." and pc.any(pc.match_substring(text, ".")).as_py():
         return None
+    if decimal == ",":
+        text = pc.replace_substring(text, ",", ".")
     # A cast that fails is slow, so most columns of words are turned away by their first cells.
     if len(text) > _PROBED_CELLS and plain_numbers(text[:_PROBED_CELLS]) is None:
         return None
@@ -67,7 +69,7 @@ class NumberReadings:
     def __init__(self, text: pa.ChunkedArray) -> None:
         self.cells, self.rows = spellings(text)
         self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
-        self.has_digit = matches(self.cells, r"\d")
+        self.has_digit = matches(self.cells, r"\d") & ~self.blank
         cells = pc.replace_substring_regex(self.cells, _MINUS_SIGNS, "-")
         cells = pc.replace_substring(cells, "\N{RIGHT SINGLE QUOTATION MARK}", "'")
         found = pc.extract_regex(cells, _PARTS)

@@ -23,6 +23,10 @@ _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semic
 _SAMPLED_LINES, _SAMPLED_CHARACTERS = 60, 30_000
 _BLOCK_BYTES = 1 << 21
 _LONGEST_CELL = 1 << 26
+_NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?")
+_SPACED_CELL = re.compile(r'"[^"]*"|\S+')
+_TWO_NUMBERS = re.compile(r"^ *[-\d.]+ +[-\d.]+ +[-\d.]+\s")
+_DECIMAL_COMMAS = re.compile(r"\s*(-?\d+(,\d+)?(\s+|$))*")
 
 
 class DelimitedSource(GridSource):
@@ -138,8 +142,24 @@ def _detect_delimiter(lines: list[str]) -> str:
     if lines and (announced := _separator_line(lines[0])):
         return announced
     longest = _SAMPLED_CHARACTERS // _SAMPLED_LINES
-    sample = "\n".join(
-        re.sub(" +", " ", line[:longest].strip(" \r\n")) for line in lines if line.strip()
-    )
-    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t| ") if sample else None
-    return (dialect and dialect.delimiter) or ","
+    starts = [line[:longest].strip(" \r\n").replace("\0", "") for line in lines if line.strip()]
+    dialect = clevercsv.Detector().detect("\n".join(starts), ",;\t|") if starts else None
+    found = dialect and dialect.delimiter
+    return " " if _is_spaced(lines[len(lines) // 2 :], found) else found or ","
+
+
+def _is_spaced(lines: list[str], other: str | None) -> bool:
+    """Whether spaces set apart columns, and not the words of a name or a date."""
+    if other == "\t":  # tabs may stand among the spaces
+        return all(_TWO_NUMBERS.search(line) for line in lines if line.strip())
+    rows = [_SPACED_CELL.findall(line) for line in lines if line.strip()]
+    has_numbers = all(any(map(_NUMBER.fullmatch, cells)) for cells in rows)
+    is_regular = len(set(map(len, rows))) == 1 and len(rows[0]) > 2
+    if other:
+        return (
+            other == ","
+            and has_numbers
+            and is_regular
+            and all(map(_DECIMAL_COMMAS.fullmatch, lines))
+        )
+    return is_regular or (has_numbers and all(len(cells) > 1 for cells in rows))

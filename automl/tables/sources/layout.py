@@ -53,7 +53,10 @@ def find_layout(
         header = True
     else:
         top = grid.top() if titled else 0
-        header = grid.is_header(top) if header is None else header
+        if header is None:
+            # Among labels alone, only the model can tell that a lone row is no header.
+            expects_none = bool(known) and all(re.fullmatch(r"column_\d+", name) for name in known)
+            header = grid.is_header(top) and not (expects_none and not grid.typed)
     first = top + header
     units = header and first + 1 < len(rows) and grid.is_units(first)
     if units:
@@ -113,7 +116,7 @@ class _Grid:
         for position, cells in enumerate(zip(*(row.cells for row in body), strict=True)):
             self.used += any(map(str.strip, cells))
             filled = [cell for cell in cells if not _is_blank(cell)]
-            if filled and sum(map(_is_value, filled)) >= 0.8 * len(filled):
+            if filled and sum(map(_is_value, filled)) > 0.6 * len(filled):
                 self.typed.append(position)
 
     def named_row(self, known: Collection[str]) -> int | None:

@@ -16,7 +16,7 @@ _BLOCK = 1 << 18
 #: What spreadsheets and databases export. Among all encodings, a few accents look like any.
 _ENCODINGS = (
     *("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1252", "cp1250", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5"),
+    *("cp1252", "cp1251", "cp1253", "cp1254", "cp932", "cp949", "gb18030", "big5"),
 )
 
 

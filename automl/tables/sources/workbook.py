@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path
 
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetVisibleEnum
@@ -39,13 +40,13 @@ def _choose_sheet(
     book: CalamineWorkbook, stated: str | None, known: Collection[str]
 ) -> CalamineSheet:
     """The stated sheet, or else the first table: one with the known names, if there is one."""
-    names = book.sheet_names
+    names, load = book.sheet_names, partial(book.get_sheet_by_name, load_merged_cells=False)
     if stated is not None:
         by_key = {str(number): name for number, name in enumerate(names, 1)}
         by_key |= {fold(name): name for name in names}
         if fold(stated) not in by_key:
             raise unknown_name("sheet", stated, names)
-        return book.get_sheet_by_name(by_key[fold(stated)])
+        return load(by_key[fold(stated)])
     keys = set(map(fold, known))
     visible = [
         meta.name for meta in book.sheets_metadata if meta.visible == SheetVisibleEnum.Visible
@@ -58,4 +59,4 @@ def _choose_sheet(
         on_top = any(keys.intersection(map(fold, row)) for row in rows[:1])
         return found + on_top, min(sheet.height, sheet.width) > 1, sheet.height > 0
 
-    return max(map(book.get_sheet_by_name, visible or names), key=merit)
+    return max(map(load, visible or names), key=merit)
