@@ -22,6 +22,10 @@ from .estimators.automatic import AutoClassifier as AutoClassifier
 from .estimators.automatic import AutoRegressor as AutoRegressor
 from .estimators.single import Classifier as Classifier
 from .estimators.single import Regressor as Regressor
+from .gate.checking import check as check
+from .gate.comparing import compare as compare
+from .gate.findings import Finding as Finding
+from .gate.findings import Verdict as Verdict
 from .models.folder import load as load
 from .models.predictor import Predictor as Predictor
 from .running.api import fit as fit

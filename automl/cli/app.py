@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from automl.cli import datasets, inspect, plugins, predict, report, run
+from automl.cli import datasets, gate, inspect, plugins, predict, report, run
 from automl.errors import InputError
 
 BAD_INPUT = 2
@@ -24,6 +24,8 @@ for command in (
     report.report,
     report.export,
     inspect.inspect,
+    gate.check,
+    gate.compare,
     datasets.datasets,
 ):
     app.command()(command)

@@ -43,6 +43,8 @@ class WorkerSetup:
     folder: Path
     threads: int
     memory_limit: float
+    #: The interpreter of another environment, which then imports its own packages.
+    python: str | None = None
 
 
 class _Process:
@@ -54,9 +56,9 @@ class _Process:
         self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=setup.folder)  # noqa: SIM115
         environment = os.environ | _ONE_THREAD
         environment |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], str(setup.threads))
-        environment["PYTHONPATH"] = os.pathsep.join(sys.path)
+        environment["PYTHONPATH"] = "" if setup.python else os.pathsep.join(sys.path)
         self._popen = subprocess.Popen(
-            [sys.executable, "-P", "-m", worker.__name__, str(os.getpid())],
+            [setup.python or sys.executable, "-P", "-m", worker.__name__, str(os.getpid())],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,

@@ -11,6 +11,7 @@ from typing import Any
 
 from automl.cpus import cpu_budget
 from automl.errors import InputError
+from automl.gate.saving import BaselineSaver
 from automl.models.folder import save_models
 from automl.records.folder import FAILURES_FILE, MODEL, RunFolder
 from automl.records.types import RunRecords
@@ -45,7 +46,7 @@ def run_session(
 ) -> tuple[Results, bool]:
     """The results, and whether every algorithm and report writer worked."""
     options = {name: value for name, value in options.items() if value is not None}
-    out = options.pop("out", None)
+    out, baseline = options.pop("out", None), options.pop("save_baseline", None)
     progress = ShownProgress() if options.pop("progress", True) else Progress()
     request = resolve(source, options)
     registry, is_single = request.registry, len(request.sources) == 1
@@ -55,11 +56,15 @@ def run_session(
     for problem in registry.all_problems():
         progress.say(problem)
     check_names(request.settings, registry)
+    saver = None if baseline is None else BaselineSaver(baseline, request, invocation.scored)
     goal = Goal(scores=invocation.scored, delivers=is_single, detailed=is_single)
     intakes = [take_in(one, goal, registry) for one in request.sources]
     path = Path(out or Path("runs", re.sub(r"[^\w.-]+", "_", request.name).lstrip(".") or "run"))
     with RunFolder.opened(path, outputs) as folder:
-        return _Session(request, intakes, folder, invocation, progress).run()
+        results, complete = _Session(request, intakes, folder, invocation, progress).run()
+    if saver and not results.records.info.interrupted:
+        complete &= saver.save(results.records, intakes, progress)
+    return results, complete
 
 
 class _Session:

@@ -1,0 +1,94 @@
+"""`automl check` and `automl compare`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument
+
+from automl.cli.options import SEARCH_FLAGS, _flag, with_flags
+from automl.errors import InputError
+
+if TYPE_CHECKING:
+    from automl.gate.findings import Verdict
+
+BASELINE_FLAGS = {
+    "save_baseline": _flag(str, "--save-baseline", "FILE", "Write a baseline for `automl check`."),
+}
+_RULE_FLAGS = {
+    "timings": _flag(
+        str, "--timings", "MODE", "Times and memory: block (the default), print or skip."
+    ),
+    "margins": _flag(
+        list[str], "--margin", "RULE", "Such as quality=3% or fit=30%,algorithm=ridge. Repeatable."
+    ),
+}
+_CHECK_FLAGS = {
+    "update": _flag(bool, "--update", None, "Accept today's results as the baseline."),
+    "against": _flag(
+        str, "--against", "PYTHON", "Time another environment in turns with this one."
+    ),
+    "against_plugins": _flag(
+        list[str], "--against-plugin", "FILE.py", "The other side's plugin file. Repeatable."
+    ),
+    "jobs": SEARCH_FLAGS["jobs"],
+}
+_OUTPUT_FLAGS = {
+    "markdown": _flag(Path, "--markdown", "FILE", "Write a job summary."),
+    "junit": _flag(Path, "--junit", "FILE", "Write JUnit XML."),
+    "json": _flag(Path, "--json", "FILE", "Write every finding as JSON."),
+}
+_STYLES = {"worse": "red", "failed": "red", "not measured": "yellow", "better": "green"}
+
+
+@with_flags("outputs", _OUTPUT_FLAGS)
+@with_flags("options", _RULE_FLAGS | _CHECK_FLAGS)
+def check(
+    baseline: Annotated[Path, Argument(help="A file from `automl run --save-baseline`.")],
+    options: dict[str, Any],
+    outputs: dict[str, Path],
+) -> int:
+    """Fail if today's code is worse, slower or larger than a baseline."""
+    from automl.gate.checking import check
+
+    if baseline.resolve() in map(Path.resolve, outputs.values()):
+        raise InputError(f"{baseline} is the baseline. Name another file for the results.")
+    return _report(lambda: check(baseline, **options), outputs)
+
+
+@with_flags("outputs", _OUTPUT_FLAGS)
+@with_flags("options", _RULE_FLAGS)
+def compare(
+    base: Annotated[Path, Argument(metavar="BASE_RUN", help="The earlier run's folder.")],
+    new: Annotated[Path, Argument(metavar="NEW_RUN", help="A run on the same tables and seed.")],
+    options: dict[str, Any],
+    outputs: dict[str, Path],
+) -> int:
+    """Fail if one run is worse or slower than another."""
+    from automl.gate.comparing import compare
+
+    return _report(lambda: compare(base, new, **options), outputs)
+
+
+def _report(judge: Callable[[], "Verdict"], outputs: Mapping[str, Path]) -> int:
+    from rich.console import Console
+
+    from automl.cli.display import _fitted_table, _plain
+    from automl.gate.rendering import FORMATS, remarks, summary_rows
+    from automl.gate.saving import require_writable
+
+    for path in outputs.values():
+        if not path.exists() or path.is_dir():
+            require_writable(path)
+    verdict = judge()
+    console = Console(highlight=False, soft_wrap=True)
+    if rows := summary_rows(verdict):
+        console.print(_fitted_table(rows, console.width))
+    for outcome, subject, text in remarks(verdict):
+        console.print(_plain(f"{outcome}: {subject}: {text}", _STYLES.get(outcome, "")))
+    for note in verdict.notes:
+        console.print(_plain(note))
+    console.print(_plain(verdict.headline, "bold"))
+    for name, path in outputs.items():
+        path.write_text(FORMATS[name](verdict), encoding="utf-8")
+    return verdict.status

@@ -1,0 +1,141 @@
+"""The baseline file: what was run and what was measured, as JSON that reads well in a diff."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from automl.errors import InputError, unknown_name
+from automl.files import replacing
+from automl.gate.margins import Rule, read_rules
+from automl.records.types import ENSEMBLE
+
+_MARK, _VERSION = "automl_baseline", 1
+_LINE_WIDTH = 100
+
+
+class Pair(NamedTuple):
+    dataset: str
+    algorithm: str
+
+
+class Cost(NamedTuple):
+    """What one fit, and its predictions for the test rows, took."""
+
+    fit_ms: float
+    predict_ms: float
+    peak_mb: float
+    #: A fixed piece of work, timed around it, that shows how fast the machine was.
+    reference_ms: float
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One algorithm on one table."""
+
+    #: By outer split: what the search laid over the defaults.
+    settings: Sequence[Mapping[str, Any]]
+    #: By replicate, then by outer split. The first replicate is the run itself.
+    scores: Sequence[Sequence[float]] = ()
+    #: By field of `Cost`, a value for each timed fit. The ensemble has none.
+    costs: Mapping[str, Sequence[float]] = field(default_factory=dict)
+
+    def cost_rows(self) -> list[Cost]:
+        return [Cost(*row) for row in zip(*map(self.costs.__getitem__, Cost._fields), strict=True)]
+
+
+@dataclass(frozen=True)
+class GatedTable:
+    #: A path from the baseline's folder, a plugin's dataset or "openml:ID".
+    source: str
+    is_file: bool
+    #: The fields of `TableOptions` and of `Settings` that make its folds again.
+    options: Mapping[str, Any]
+    settings: Mapping[str, Any]
+    fingerprints: Mapping[str, str]
+    algorithms: Mapping[str, Measured]
+
+
+@dataclass(frozen=True)
+class Baseline:
+    margins: Sequence[Rule]
+    #: Paths from the baseline's folder.
+    plugins: Sequence[str]
+    machine: Mapping[str, Any]
+    versions: Mapping[str, str]
+    tables: Mapping[str, GatedTable]
+
+    @property
+    def pairs(self) -> dict[Pair, Measured]:
+        return {
+            Pair(name, algorithm): measured
+            for name, table in self.tables.items()
+            for algorithm, measured in table.algorithms.items()
+        }
+
+
+def relative_path(path: str | Path, baseline: Path) -> str:
+    return Path(os.path.relpath(os.path.abspath(path), baseline.parent.resolve())).as_posix()
+
+
+def read_baseline(path: Path) -> Baseline:
+    if not path.is_file():
+        raise unknown_name("baseline file", path, path.parent.glob("*.json"))
+    try:
+        fields = json.loads(path.read_bytes())
+    except ValueError as error:
+        raise InputError(f"{path} is not a baseline: it is not valid JSON ({error}).") from None
+    if not isinstance(fields, dict) or _MARK not in fields:
+        raise InputError(f"{path} is not a baseline. `automl run --save-baseline` makes one.")
+    if fields.pop(_MARK) != _VERSION:
+        raise InputError(f"{path} was written by a newer automl. Upgrade automl-suite.")
+    try:
+        tables = {name: _table(table) for name, table in fields["tables"].items()}
+        baseline = Baseline(**fields | {"tables": tables})
+        if not (tables and isinstance(baseline.machine, dict) and type(baseline.margins) is list):
+            raise ValueError("its tables, machine or margins are lost")
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise InputError(f"The baseline {path} is damaged ({error}). Save it again.") from None
+    return replace(baseline, margins=read_rules(baseline.margins, baseline.pairs))
+
+
+def _table(fields: dict[str, Any]) -> GatedTable:
+    algorithms = {name: Measured(**entry) for name, entry in fields["algorithms"].items()}
+    if len({np.shape(measured.scores) for measured in algorithms.values()}) != 1:
+        raise ValueError("a table lacks some scores")
+    for name, measured in algorithms.items():
+        scores = np.array(measured.scores, float)
+        if len(scores) < 2 or not np.isfinite(scores).all():
+            raise ValueError(f"{name} lacks some scores")
+        if name != ENSEMBLE:
+            costs = np.array(measured.cost_rows(), float)
+            if len(list(map(dict, measured.settings))) != scores.shape[1]:
+                raise ValueError(f"{name} lacks some settings")
+            if not (2 <= len(costs) <= scores.size and (np.isfinite(costs) & (costs > 0)).all()):
+                raise ValueError(f"{name} lacks some timings")
+    return GatedTable(**fields | {"algorithms": algorithms})
+
+
+def write_baseline(baseline: Baseline, path: Path) -> None:
+    with replacing(path.resolve()) as file:
+        file.write(f"{_layout({_MARK: _VERSION, **asdict(baseline)})}\n".encode())
+
+
+def _layout(value: Any, indent: str = "", in_list: bool = False) -> str:
+    """JSON in which whatever is short, or a row of a list, keeps to one line."""
+    line, inner = json.dumps(value, ensure_ascii=False), f"{indent} "
+    if in_list or len(line) <= _LINE_WIDTH:
+        return line
+    if isinstance(value, dict):
+        rows = [f"{inner}{_layout(key)}: {_layout(item, inner)}" for key, item in value.items()]
+    elif isinstance(value, list | tuple) and isinstance(value[0], dict | list):
+        rows = [inner + _layout(item, inner, in_list=True) for item in value]
+    else:
+        return line
+    return "\n".join([line[0], ",\n".join(rows), indent + line[-1]])

@@ -1,0 +1,155 @@
+"""`automl check`: measure a little of everything, and more of whatever seems to have moved."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from automl.errors import InputError
+from automl.gate.baseline import Baseline, Pair, read_baseline, write_baseline
+from automl.gate.cases import Case, describe_changes, open_case
+from automl.gate.findings import Finding, Judge, Verdict, failed, unmeasured
+from automl.gate.judging import BaselineJudge
+from automl.gate.laboratory import Laboratory
+from automl.gate.margins import Rule, read_rules
+from automl.gate.rounds import CostRounds, judge_quality
+from automl.gate.saving import measure, require_writable
+from automl.records.types import ENSEMBLE
+from automl.registry import Registry, read_plugin_files
+from automl.running.progress import Progress, ShownProgress
+
+
+def check(
+    path: str | Path,
+    *,
+    update: bool = False,
+    timings: str = "block",
+    margins: Sequence[str | Rule] = (),
+    against: str | Path | None = None,
+    against_plugins: Sequence[str | Path] = (),
+    jobs: int | None = None,
+    progress: bool = True,
+) -> Verdict:
+    """Refit a baseline's settings on its folds with today's code, and judge what changed.
+
+    With `update`, today's measurements replace the file's, unless some could not be taken.
+    `timings` is "block", "print" or "skip", and covers memory too. `against` is the Python of
+    another environment, whose costs are measured in turns with ours in place of the file's.
+    """
+    baseline = read_baseline(path := Path(path).expanduser())
+    rules = read_rules(margins, baseline.pairs)
+    baseline = replace(baseline, margins=[*(r for r in baseline.margins if r not in rules), *rules])
+    judge = Judge(baseline.margins, len(baseline.pairs), timings)
+    other = _other_environment(baseline, against, against_plugins)
+    if other and (update or timings == "skip"):
+        raise InputError("--against compares timings: leave out --update and --timings skip.")
+    if update:
+        require_writable(path)
+    say = (ShownProgress() if progress else Progress()).say
+    checking = _Check(baseline, path, judge, jobs, say)
+    return checking.update() if update else checking.run(other)
+
+
+def _other_environment(
+    baseline: Baseline, python: str | Path | None, plugins: Sequence[str | Path]
+) -> dict[str, Any]:
+    """How the workers that time the other side differ from ours."""
+    if python is None and not plugins:
+        return {}
+    if len(plugins) < len(baseline.plugins):
+        raise InputError(
+            f"Name the other side's copy of {', '.join(baseline.plugins)} with --against-plugin."
+        )
+    if python is not None and not (python := shutil.which(given := str(python))):
+        raise InputError(f"--against needs a Python, such as main/.venv/bin/python, not {given!r}.")
+    return {"python": python, "plugins": read_plugin_files(plugins)}
+
+
+class _Check:
+    def __init__(
+        self, baseline: Baseline, path: Path, judge: Judge, jobs: int | None,
+        say: Callable[[str], None],
+    ) -> None:  # fmt: skip
+        self.baseline, self.path, self.judge, self.jobs, self.say = baseline, path, judge, jobs, say
+        self.folder = path.parent.resolve()
+        files = [self.folder / file for file in baseline.plugins]
+        self.registry = Registry(read_plugin_files(file for file in files if file.exists()))
+        self.notes = [f"The plugin file {file} is missing." for file in files if not file.exists()]
+        self.notes += self.registry.all_problems()
+        self.cases: dict[str, Case] = {}
+        #: By table, what differs from the baseline's; and why a pair cannot be refitted at all.
+        self.changes: dict[str, str] = {}
+        self.obstacles: dict[Pair, str] = {}
+        for name in baseline.tables:
+            self._open(name)
+
+    def _open(self, name: str) -> None:
+        table, alone = self.baseline.tables[name], len(self.baseline.tables) == 1
+        try:
+            case = self.cases[name] = open_case(name, table, self.folder, alone, self.registry)
+        except InputError as error:
+            self.obstacles |= {Pair(name, algorithm): str(error) for algorithm in table.algorithms}
+            return
+        self.changes[name] = describe_changes(table.fingerprints, case.fingerprints())
+        for algorithm in table.algorithms:
+            if algorithm not in case.record.algorithms:
+                self.obstacles[Pair(name, algorithm)] = "No plugin offers it for this task."
+                if ENSEMBLE in table.algorithms:
+                    self.obstacles.setdefault(Pair(name, ENSEMBLE), f"It needs {algorithm}.")
+
+    def run(self, other: Mapping[str, Any]) -> Verdict:
+        found = {pair: [unmeasured(pair, why)] for pair, why in self.obstacles.items()}
+        for pair in self.baseline.pairs:
+            if pair not in found and (change := self.changes[pair.dataset]):
+                found[pair] = [unmeasured(pair, f"{change} If that is meant, use --update.")]
+        settings = {p: m.settings for p, m in self.baseline.pairs.items() if p not in found}
+        judge = BaselineJudge(self.baseline, self.cases, self.judge, is_interleaved=bool(other))
+        with Laboratory.opened(self.cases, settings, self.registry.files, self.jobs) as laboratory:
+            quality, reproduced = judge_quality(laboratory, judge, self.say)
+            costs = {}
+            if self.judge.timings != "skip":
+                costs = CostRounds(laboratory, judge, other, self.say).run(reproduced)
+        found |= {pair: [finding, *costs.get(pair, ())] for pair, finding in quality.items()}
+        for pair, failure in laboratory.failures.items():
+            found[pair] = [*found.get(pair, ()), failed(pair, failure.status, failure.message)]
+        findings = [finding for pair in self.baseline.pairs for finding in found[pair]]
+        if note := judge.hardware_note:
+            self.notes.append(f"{note} Use --against to time both versions on this machine.")
+        return Verdict(findings, self.notes)
+
+    def update(self) -> Verdict:
+        findings = [unmeasured(pair, why) for pair, why in self.obstacles.items()]
+        if not findings:
+            self.say("Measuring the baseline anew.")
+            new, failures = measure(self._plan(), self.cases, self.registry, self.jobs)
+            findings = [failed(pair, f.status, f.message) for pair, f in failures.items()]
+        if findings:
+            return Verdict(findings, [*self.notes, f"{self.path} was left as it was."])
+        accepted = [replace(finding, blocking=False) for finding in self._differences(new)]
+        write_baseline(new, self.path)
+        return Verdict(accepted, [*self.notes, f"Updated {self.path}."])
+
+    def _plan(self) -> Baseline:
+        """Changed data can have another number of splits, which then share the settings."""
+        tables = {}
+        for name, table in self.baseline.tables.items():
+            count = self.cases[name].n_splits
+            algorithms = {
+                algorithm: replace(measured, settings=([*measured.settings] * count)[:count])
+                for algorithm, measured in table.algorithms.items()
+            }
+            tables[name] = replace(table, algorithms=algorithms)
+        return replace(self.baseline, tables=tables)
+
+    def _differences(self, new: Baseline) -> Iterator[Finding]:
+        judge, old = BaselineJudge(self.baseline, self.cases, self.judge), self.baseline.pairs
+        for pair, measured in new.pairs.items():
+            if change := self.changes[pair.dataset]:
+                yield Finding(*pair, "quality", "not comparable", note=change)
+                continue
+            yield judge.quality(pair, measured.scores)
+            if measured.costs and self.judge.timings != "skip":
+                yield from judge.costs(pair, old[pair].cost_rows(), measured.cost_rows())

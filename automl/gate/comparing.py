@@ -1,0 +1,152 @@
+"""`automl compare`: the gate's rules on two finished runs, from their records alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from automl.errors import InputError
+from automl.gate.baseline import Pair
+from automl.gate.cases import describe_changes
+from automl.gate.evidence import Evidence, error_scale, ratio_evidence
+from automl.gate.findings import (
+    Finding,
+    Judge,
+    Verdict,
+    failed,
+    hardware_change,
+    not_comparable,
+    unmeasured,
+)
+from automl.gate.margins import Quantity, Rule, read_rules
+from automl.records.store import read_run
+from automl.records.types import ENSEMBLE, DatasetRecord, RunRecords, TrialRecord
+from automl.running.contest import BASELINE
+from automl.statistics.entries import Entry, collect_entries, score_of
+from automl.statistics.paired import Spread, corrected_estimate
+
+#: A run times each trial once, beside other workers, so it shows only large changes.
+_LEAST_MS, _NOISE, _NOISE_WITH_NO_WITNESS = 10.0, 0.08, 0.15
+#: The most slowness that is put down to the machine when other algorithms share it.
+_MOST_DRIFT = math.log(2)
+_TIMES: Mapping[Quantity, str] = {"fit": "fit_seconds", "predict": "predict_seconds"}
+
+
+@dataclass(frozen=True)
+class _Run:
+    records: RunRecords
+    datasets: Mapping[str, DatasetRecord]
+    entries: Mapping[Pair, Entry]
+
+    @classmethod
+    def read(cls, folder: str | Path) -> _Run:
+        records = read_run(Path(folder).expanduser())
+        if not all(dataset.split_sizes for dataset in records.datasets):
+            raise InputError(f"{folder} has no outer scores: it was made by `fit`, not `run`.")
+        found = collect_entries(records)
+        entries = {Pair(name, e.algorithm): e for name, listed in found.items() for e in listed}
+        return cls(records, {dataset.name: dataset for dataset in records.datasets}, entries)
+
+    def facts(self, name: str) -> dict[str, Any]:
+        dataset, seed = self.datasets[name], self.records.info.settings.get("seed")
+        extra = {"the seed": seed, "the metric": dataset.metric}
+        return {**dataset.fingerprints, **extra, "the number of splits": len(dataset.split_sizes)}
+
+
+def compare(
+    base: str | Path, new: str | Path, *, timings: str = "block", margins: Sequence[str | Rule] = ()
+) -> Verdict:
+    """Judge the run in the folder `new` against the one in `base`."""
+    before, after = _Run.read(base), _Run.read(new)
+    judge = Judge(read_rules(margins, before.entries), len(before.entries), timings)
+    found = {pair: [_quality(pair, before, after, judge)] for pair in before.entries}
+    notes = []
+    if added := sorted({pair.algorithm for pair in after.entries.keys() - before.entries.keys()}):
+        notes.append(f"Only in {new}, and so not judged: results of {', '.join(added)}.")
+    if timings != "skip":
+        scored = [p for p, [f] in found.items() if f.change is not None and p.algorithm != ENSEMBLE]
+        note = hardware_change(before.records.info.machine, after.records.info.machine)
+        for finding in _timings(scored, before, after, judge):
+            pair = Pair(finding.dataset, finding.algorithm)
+            found[pair].append(not_comparable(finding) if note else finding)
+        notes.append(note or "A run is timed once and not weighed: `automl check` sees more.")
+    return Verdict([finding for findings in found.values() for finding in findings], notes)
+
+
+def _quality(pair: Pair, before: _Run, after: _Run, judge: Judge) -> Finding:
+    if pair not in after.entries:
+        return unmeasured(pair, "The new run does not have it.")
+    if change := describe_changes(before.facts(pair.dataset), after.facts(pair.dataset)):
+        return unmeasured(pair, change)
+    old, new, dataset = before.entries[pair], after.entries[pair], before.datasets[pair.dataset]
+    if new.failure:
+        return failed(pair, *new.failure)
+    splits = range(len(dataset.split_sizes))
+    for side, entry in (("base", old), ("new", new)):
+        if len(entry.chosen) < len(splits):
+            return unmeasured(pair, f"The {side} run has no score for some of its splits.")
+    trials = [(old.chosen[split], new.chosen[split]) for split in splits]
+    scores = np.array([list(map(score_of, both)) for both in trials]).T
+    constant = before.entries[Pair(pair.dataset, BASELINE)].chosen.values()
+    errors = dataset.error(scores)
+    scale = error_scale(errors[0], max((dataset.error(score_of(t)) for t in constant), default=0))
+    expected = _expected_spread(trials, dataset, scale)
+    estimate = corrected_estimate((errors[1] - errors[0]) / scale, 0.0, expected)
+    evidence = Evidence(float(scores[0].mean()), float(scores[1].mean()), estimate)
+    return judge.finding(pair, "quality", dataset.metric, dataset.n_rows, evidence)
+
+
+def _expected_spread(
+    trials: Sequence[tuple[TrialRecord, TrialRecord]], dataset: DatasetRecord, scale: float
+) -> Spread:
+    """The scatter between splits that the inner folds predict. A few splits show too little."""
+    inner = [np.subtract(new.fold_scores, old.fold_scores) / scale for old, new in trials]
+    train_rows, test_rows = np.mean(dataset.split_sizes, axis=0)
+    # An outer score averages the inner models, and has more or fewer rows than their folds.
+    variances = [d.var(ddof=1) / len(d) * (train_rows / len(d)) / test_rows for d in inner]
+    return Spread(float(np.mean(variances)), sum(len(d) - 1 for d in inner))
+
+
+def _timings(pairs: Sequence[Pair], before: _Run, after: _Run, judge: Judge) -> Iterator[Finding]:
+    """The other algorithms bear witness to how fast the machine was."""
+    twins = {pair: _twin_trials(before.entries[pair], after.entries[pair]) for pair in pairs}
+    for quantity, field in _TIMES.items():
+        times = {
+            pair: 1e3 * np.array([[getattr(trial, field) for trial in twin] for twin in found]).T
+            for pair, found in twins.items()
+            if found
+        }
+        slowing = {
+            pair: float(np.log(new / old).mean())
+            for pair, (old, new) in times.items()
+            if np.median(old) > _LEAST_MS / 2
+        }
+        for pair in pairs:
+            if pair not in times:
+                why = "The runs share no trial with the same setting and threads."
+                yield Finding(*pair, quantity, "not comparable", note=why)
+                continue
+            others = [value for p, value in slowing.items() if p.algorithm != pair.algorithm]
+            drift = float(np.clip(np.median(others or [0]), -_MOST_DRIFT, _MOST_DRIFT))
+            noise = _NOISE if others else _NOISE_WITH_NO_WITNESS
+            evidence = ratio_evidence(times[pair][0], times[pair][1], _LEAST_MS, drift, noise)
+            yield judge.finding(
+                pair, quantity, "ms", before.datasets[pair.dataset].n_rows, evidence
+            )
+
+
+def _twin_trials(old: Entry, new: Entry) -> list[tuple[TrialRecord, TrialRecord]]:
+    """The trials that did the same work in both runs."""
+    return [
+        (one, other)
+        for split in old.chosen
+        for one, other in zip(old.studies[split], new.studies[split], strict=False)
+        if one.status == other.status == "ok"
+        and (one.params, one.threads) == (other.params, other.threads)
+        and not (one.cut_short_at or other.cut_short_at)
+    ]

@@ -1,0 +1,151 @@
+"""Takes the gate's measurements in worker processes, and keeps them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from automl.contract.algorithm import Params
+from automl.cpus import cpu_budget
+from automl.gate.baseline import Cost, Pair
+from automl.gate.cases import Case
+from automl.gate.costs import CostJob
+from automl.records.types import ENSEMBLE, TrialOutcome
+from automl.registry import PluginFile
+from automl.running.executor import Order
+from automl.running.processes import ProcessExecutor, WorkerSetup
+from automl.running.resources import available_memory, divide_cpus
+from automl.search.ensemble import EnsembleJob
+from automl.search.trial import TrialJob
+from automl.search.workbench import Failure, WarmUpJob
+
+#: Timed fits take turns in this many processes, so that no one memory layout decides.
+_TIMING_PROCESSES = 2
+Costs = dict[Pair, list[Cost]]
+
+
+class Laboratory:
+    def __init__(
+        self, cases: Mapping[str, Case], settings: Mapping[Pair, Sequence[Params]], folder: Path,
+        plugins: tuple[PluginFile, ...], jobs: int | None,
+    ) -> None:  # fmt: skip
+        self.cases, self.settings = cases, settings
+        cells = max((c.record.n_rows * c.record.n_features for c in cases.values()), default=0)
+        slots, threads = divide_cpus(cpu_budget(jobs), len(settings), cells)
+        self.setup = WorkerSetup(plugins, folder, threads, available_memory())
+        self.executor = ProcessExecutor(self.setup, slots)
+        #: A pair that has failed is not measured again.
+        self.failures: dict[Pair, Failure] = {}
+        self._scores: dict[Pair, dict[int, float]] = defaultdict(dict)
+
+    @classmethod
+    @contextmanager
+    def opened(
+        cls,
+        cases: Mapping[str, Case],
+        settings: Mapping[Pair, Sequence[Params]],
+        plugins: tuple[PluginFile, ...],
+        jobs: int | None,
+    ) -> Iterator[Laboratory]:
+        with TemporaryDirectory(prefix="automl-gate-") as folder:
+            laboratory = cls(cases, settings, Path(folder), plugins, jobs)
+            with laboratory.executor as executor:
+                for case in cases.values():
+                    executor.share(case.contest.data_key, case.data)
+                # What has to be compiled is compiled once. A failure shows again in the refits.
+                tasks = ((a, cases[name].record.task) for name, a in settings if a != ENSEMBLE)
+                jobs_once = (WarmUpJob(*task) for task in dict.fromkeys(tasks))
+                executor.run_all(Order(job, lambda result: None) for job in jobs_once)
+                yield laboratory
+
+    def scores(self, pair: Pair) -> list[list[float]]:
+        """By replicate, then by outer split."""
+        found, width = self._scores[pair], self.cases[pair.dataset].n_splits
+        return [[found[r + s] for s in range(width)] for r in range(0, len(found), width)]
+
+    def refit(self, replicates: Mapping[Pair, int]) -> None:
+        """Bring each pair up to this many replicates, on every core."""
+        ready: deque[Order] = deque()
+        waiting = (
+            order
+            for name in self.cases
+            for split, pairs in self._due(name, replicates)
+            for order in self._split_orders(split, pairs, ready)
+        )
+        self.executor.drive(lambda slot: ready.popleft() if ready else next(waiting, None))
+
+    def _due(self, name: str, replicates: Mapping[Pair, int]) -> list[tuple[int, list[Pair]]]:
+        """The pairs that each split of a table has yet to score."""
+        due: dict[int, list[Pair]] = defaultdict(list)
+        for pair, count in replicates.items():
+            if pair.dataset == name:
+                for split in range(len(self._scores[pair]), count * self.cases[name].n_splits):
+                    due[split].append(pair)
+        return sorted(due.items())
+
+    def _split_orders(self, split: int, pairs: list[Pair], ready: deque[Order]) -> Iterator[Order]:
+        """Refits, the last of which readies the ensemble: it is selected anew from them all."""
+        ensemble = Pair(pairs[0].dataset, ENSEMBLE)
+        blends = ensemble in pairs
+        if blends:
+            pairs = [p for p in self.settings if p.dataset == ensemble.dataset and p != ensemble]
+        place = self.cases[ensemble.dataset].contest.place(split)
+        outcomes: dict[Pair, TrialOutcome] = {}
+
+        def finish(pair: Pair, result: TrialOutcome | Failure) -> None:
+            if isinstance(result, Failure):
+                self.failures.setdefault(pair, result)
+            elif result.record.outer_score is None or not math.isfinite(result.record.outer_score):
+                self.failures.setdefault(pair, Failure(result.record.status, result.record.message))
+            else:
+                self._scores[pair][split], outcomes[pair] = result.record.outer_score, result
+                if blends and len(outcomes) == len(pairs):
+                    job = EnsembleJob(place, [outcomes[member] for member in pairs])
+                    ready.append(Order(job, partial(finish, ensemble)))
+            if blends and pair in self.failures:
+                text = f"It needs {pair.algorithm}, which failed."
+                self.failures.setdefault(ensemble, Failure("unfinished", text))
+
+        for pair in pairs:
+            if pair in self.failures:
+                finish(pair, self.failures[pair])
+            else:
+                job = TrialJob(place, pair.algorithm, 0, params=self._setting(pair, split))
+                yield Order(job, partial(finish, pair))
+
+    def _setting(self, pair: Pair, split: int) -> Params:
+        return self.settings[pair][split % len(self.settings[pair])]
+
+    def timers(self, **changes: Any) -> ProcessExecutor:
+        """New workers to time in, with these changes to their setup."""
+        return ProcessExecutor(replace(self.setup, **changes), _TIMING_PROCESSES)
+
+    def time(
+        self, fits: Mapping[Pair, int], sides: Sequence[tuple[ProcessExecutor, Costs]]
+    ) -> None:
+        """Bring each pair up to this many timed fits on each side, one fit at a time.
+
+        Pairs and sides take turns, so that a busy moment falls on all of them alike.
+        """
+        for split in range(max(fits.values(), default=0)):
+            for pair in (pair for pair, count in fits.items() if split < count):
+                place = self.cases[pair.dataset].contest.place(split)
+                job = CostJob(place, pair.algorithm, self._setting(pair, split))
+                for executor, costs in sides[:: -1 if split // _TIMING_PROCESSES % 2 else 1]:
+                    if pair in self.failures or split < len(costs.setdefault(pair, [])):
+                        continue
+                    slot = split % min(_TIMING_PROCESSES, executor.slots)
+                    if isinstance(result := executor.run(slot, job, math.inf), Cost):
+                        costs[pair].append(result)
+                    elif executor is sides[0][0]:
+                        self.failures[pair] = result
+                    else:
+                        text = f"The other environment could not time it: {result.message}"
+                        self.failures[pair] = Failure("unfinished", text, result.traceback)

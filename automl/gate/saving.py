@@ -1,0 +1,163 @@
+"""Makes a baseline: from a finished run, or anew from an earlier baseline."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from automl.contract.dataset import Dataset
+from automl.errors import InputError
+from automl.gate.baseline import (
+    Baseline,
+    Cost,
+    GatedTable,
+    Measured,
+    Pair,
+    read_baseline,
+    relative_path,
+    write_baseline,
+)
+from automl.gate.cases import Case
+from automl.gate.laboratory import Costs, Laboratory
+from automl.gate.margins import Rule
+from automl.gate.replicates import count_replicates
+from automl.records.types import ENSEMBLE, RunRecords
+from automl.registry import Registry
+from automl.running import provenance
+from automl.running.intake import Intake
+from automl.running.progress import Progress
+from automl.running.sources import Request, Source
+from automl.search.workbench import Failure
+from automl.statistics.entries import Entry, collect_entries
+
+_TIMED_FITS = 10
+_SCORE_DIGITS, _COST_DIGITS = 7, 3
+
+
+class BaselineSaver:
+    """Made before the search, so that it refuses before any work is done."""
+
+    def __init__(self, path: str | Path, request: Request, scored: bool) -> None:
+        self.path, self.request = Path(path).expanduser(), request
+        if not scored:
+            raise InputError("A baseline needs outer folds. Use `run` in place of `fit`.")
+        if not all(isinstance(source.origin, str | Dataset) for source in request.sources):
+            raise InputError(
+                "A baseline must find its table again, and a DataFrame has no path. "
+                "Save the table to a file and run on that."
+            )
+        require_writable(self.path)
+        self.margins: Sequence[Rule] = ()
+        if self.path.exists() and self.path.stat().st_size:
+            try:
+                self.margins = read_baseline(self.path).margins
+            except InputError as error:
+                raise InputError(f"{self.path} will not be replaced: {error}") from None
+
+    def save(self, records: RunRecords, intakes: Sequence[Intake], progress: Progress) -> bool:
+        """Measure and write the baseline, unless an algorithm failed."""
+        request, entries = self.request, collect_entries(records)
+        failures = {
+            Pair(name, entry.algorithm): Failure(
+                *(entry.failure or ("unfinished", "No trial ended."))
+            )
+            for name, found in entries.items()
+            for entry in found
+            if entry.failure or not entry.chosen
+        }
+        if not failures:
+            progress.say("Measuring the baseline: the chosen settings are refitted and timed.")
+            cases = {intake.contest.name: Case.of(intake) for intake in intakes}
+            tables = {
+                s.name: self._table(s, cases[s.name], entries[s.name]) for s in request.sources
+            }
+            plugins = [relative_path(file.path, self.path) for file in request.registry.files]
+            plan = Baseline(self._margins_in_use(tables), plugins, {}, {}, tables)
+            baseline, failures = measure(plan, cases, request.registry, request.settings.jobs)
+        for pair, failure in failures.items():
+            progress.say(f"No baseline: {pair.algorithm} on {pair.dataset}: {failure.message}")
+        if not failures:
+            write_baseline(baseline, self.path)
+            progress.say(f"Wrote {self.path}. Commit it, and run `automl check` on it in CI.")
+        return not failures
+
+    def _margins_in_use(self, tables: Mapping[str, GatedTable]) -> list[Rule]:
+        algorithms = {name for table in tables.values() for name in table.algorithms}
+        return [
+            rule
+            for rule in self.margins
+            if rule.get("dataset") in {None, *tables}
+            and rule.get("algorithm") in {None, *algorithms}
+        ]
+
+    def _table(self, source: Source, case: Case, entries: Sequence[Entry]) -> GatedTable:
+        record, given = case.record, source.settings
+        is_file = isinstance(source.origin, str) and not source.origin.startswith("openml:")
+        settings = {
+            "metric": record.metric,
+            "seed": given.seed,
+            "folds": given.folds,
+            "outer_folds": given.outer_folds,
+            "repeats": case.n_splits // record.outer_folds,
+            "fit_timeout": given.fit_timeout,
+        }
+        return GatedTable(
+            relative_path(record.source, self.path) if is_file else record.source,
+            is_file,
+            record.options,
+            {name: value for name, value in settings.items() if value is not None},
+            fingerprints={},
+            algorithms={entry.algorithm: _plan(entry, case.n_splits) for entry in entries},
+        )
+
+
+def _plan(entry: Entry, n_splits: int) -> Measured:
+    """A split that a time budget left unsearched gets the default setting."""
+    splits = range(n_splits * (entry.algorithm != ENSEMBLE))
+    return Measured([entry.chosen[s].params if s in entry.chosen else {} for s in splits])
+
+
+def require_writable(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file, such as {path / 'baseline.json'}.")
+    if not path.parent.is_dir():
+        raise InputError(f"Cannot write {path}: there is no folder {path.parent}.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"Cannot write {path}: the folder {path.parent} is read-only.")
+
+
+def measure(
+    plan: Baseline, cases: Mapping[str, Case], registry: Registry, jobs: int | None
+) -> tuple[Baseline, dict[Pair, Failure]]:
+    """The plan with today's measurements, which are complete only if nothing failed."""
+    settings = {pair: measured.settings for pair, measured in plan.pairs.items()}
+    counts = {name: count_replicates(c.record.n_rows, c.n_splits) for name, c in cases.items()}
+    costs: Costs = {}
+    with Laboratory.opened(cases, settings, registry.files, jobs) as laboratory:
+        laboratory.refit({pair: counts[pair.dataset] for pair in settings})
+        fits = {pair: _TIMED_FITS for pair in settings if pair.algorithm != ENSEMBLE}
+        laboratory.time(fits, [(laboratory.executor, costs)])
+    if laboratory.failures:
+        return plan, laboratory.failures
+
+    def measured(pair: Pair) -> Measured:
+        scores = [_rounded(row, _SCORE_DIGITS) for row in laboratory.scores(pair)]
+        columns = zip(Cost._fields, zip(*costs.get(pair, ()), strict=True), strict=False)
+        return Measured(settings[pair], scores, {n: _rounded(c, _COST_DIGITS) for n, c in columns})
+
+    tables = {
+        name: replace(
+            table,
+            fingerprints=cases[name].fingerprints(),
+            algorithms={a: measured(Pair(name, a)) for a in table.algorithms},
+        )
+        for name, table in plan.tables.items()
+    }
+    versions = provenance.versions(registry, dict.fromkeys(pair.algorithm for pair in fits))
+    return replace(plan, machine=provenance.machine(), versions=versions, tables=tables), {}
+
+
+def _rounded(values: Sequence[float], digits: int) -> list[float]:
+    return [float(f"{value:.{digits}g}") for value in values]
