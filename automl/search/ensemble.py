@@ -28,7 +28,7 @@ Loss = Callable[[np.ndarray], np.ndarray]
 
 @dataclass(frozen=True)
 class EnsembleJob:
-    """Its record's `params` hold `members`, as [algorithm, trial number, weight], and `temperature`."""
+    """Its record's `params` are `temperature`, and `members` as [algorithm, trial, weight]."""
 
     place: StudyPlace
     candidates: Sequence[TrialOutcome]

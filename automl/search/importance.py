@@ -21,7 +21,7 @@ _SHUFFLES = 5
 
 @dataclass(frozen=True)
 class ImportanceJob:
-    """Refits the winner on one inner fold of an outer split, and shuffles that split's test rows."""
+    """Refits the winner on one inner fold of an outer split, then shuffles the test rows."""
 
     place: StudyPlace
     #: (algorithm, parameters, weight): one entry, or an ensemble's.
