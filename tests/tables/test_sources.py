@@ -224,7 +224,7 @@ def test_workbook(tmp_path, cells_of):
     path = save_workbook(tmp_path / "book.xlsx", sheets)
     assert cells_of(path) == {"x": [1.234, 12.5, 7], "when": [1, 2, 8]}
     assert cells_of(path, sheet="old") == cells_of(path, sheet="3") == {"z": [1, 5]}
-    with pytest.raises(InputError, match="no sheet 'Dat'. Did you mean 'Data'"):
+    with pytest.raises(InputError, match=r"no sheet 'Dat'\. Did you mean 'Data'"):
         cells_of(path, sheet="Dat")
 
 

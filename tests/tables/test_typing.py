@@ -148,5 +148,5 @@ def test_types_can_be_stated(column, cells_of):
     assert cells_of(path, missing=("-999",))["x"] == [19700102, 19700105, None]
     assert "x" not in cells_of(path, drop=("x",))
     assert cells_of(column(["007", "012"]), types={"x": "numeric"})["x"] == [7, 12]
-    with pytest.raises(InputError, match="no type 'numerical'. Did you mean 'numeric'"):
+    with pytest.raises(InputError, match=r"no type 'numerical'\. Did you mean 'numeric'"):
         cells_of(path, types={"x": "numerical"})

@@ -25,8 +25,7 @@ _BLOCK_BYTES = 1 << 21
 _LONGEST_CELL = 1 << 26
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?")
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+')
-_TWO_NUMBERS = re.compile(r"^ *[-\d.]+ +[-\d.]+ +[-\d.]+\s")
-_DECIMAL_COMMAS = re.compile(r"\s*(-?\d+(,\d+)?(\s+|$))*")
+_NUMBERS_APART = re.compile(r" *(-?\d+([.,]\d+)?\.? +){2}-?\d")
 
 
 class DelimitedSource(GridSource):
@@ -150,16 +149,14 @@ def _detect_delimiter(lines: list[str]) -> str:
 
 def _is_spaced(lines: list[str], other: str | None) -> bool:
     """Whether spaces set apart columns, and not the words of a name or a date."""
-    if other == "\t":  # tabs may stand among the spaces
-        return all(_TWO_NUMBERS.search(line) for line in lines if line.strip())
-    rows = [_SPACED_CELL.findall(line) for line in lines if line.strip()]
-    has_numbers = all(any(map(_NUMBER.fullmatch, cells)) for cells in rows)
+    lines = [line for line in lines if line.strip()]
+    rows = [_SPACED_CELL.findall(line) for line in lines]
+    has_numbers = all(len(cells) > 1 and any(map(_NUMBER.fullmatch, cells)) for cells in rows)
     is_regular = len(set(map(len, rows))) == 1 and len(rows[0]) > 2
-    if other:
-        return (
-            other == ","
-            and has_numbers
-            and is_regular
-            and all(map(_DECIMAL_COMMAS.fullmatch, lines))
-        )
-    return is_regular or (has_numbers and all(len(cells) > 1 for cells in rows))
+    if not other:
+        return is_regular or has_numbers
+    if other not in "\t," or not (is_regular and has_numbers):
+        return False
+    # Tabs among the spaces, and decimal commas, can pass for the separator.
+    is_erratic = len({line.count(other) for line in lines}) > 1
+    return is_erratic or all(_NUMBERS_APART.match(line) for line in lines)
