@@ -35,6 +35,8 @@ def score_text(comparison: Comparison, value: float) -> str:
 def seconds_text(seconds: float) -> str:
     if math.isnan(seconds):
         return ""
+    if seconds < 0.00005:
+        return "<0.1 ms"
     if seconds < 0.9995:
         return f"{seconds * 1000:.{1 if seconds < 0.00995 else 0}f} ms"
     return f"{seconds:,.{1 if seconds < 99.95 else 0}f} s"

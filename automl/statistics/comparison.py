@@ -37,7 +37,7 @@ class Standing:
     ci_high: float = math.nan
     #: Empty without a score, and without outer splits.
     verdict: Verdict = ""
-    #: How far it is behind the best, with bounds that hold for all pairs at once.
+    #: How far it is behind the best, with bounds that allow for the number of algorithms.
     gap: float = math.nan
     gap_low: float = math.nan
     gap_high: float = math.nan
@@ -174,8 +174,8 @@ def _has_unit_scale(dataset: DatasetRecord) -> bool:
 def _judge(
     dataset: DatasetRecord, scored: Sequence[Standing], splits: Sequence[int], margin: float
 ) -> list[Standing]:
-    # Any pair could have been the one with the best in it, so all pairs share the error rate.
-    alpha = ALPHA / max(math.comb(len(scored), 2), 1)
+    # Any rival of a truly best algorithm could lead by luck, so all of them share the error rate.
+    alpha = ALPHA / max(len(scored) - 1, 1)
     best = scored[0]
     judged = [replace(best, verdict="best")]
     for row in scored[1:]:

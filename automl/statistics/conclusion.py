@@ -33,8 +33,8 @@ def description(comparison: Comparison) -> str:
     )
 
 
-def table_conclusion(comparison: Comparison) -> list[str]:
-    """A headline, and then the sentences that back it."""
+def table_conclusion(comparison: Comparison, saved: bool) -> list[str]:
+    """A headline, and then the sentences that back it. `saved` is whether models were kept."""
     best = comparison.best
     if best is None:
         return ["No algorithm finished, so there is nothing to rank."]
@@ -48,7 +48,7 @@ def table_conclusion(comparison: Comparison) -> list[str]:
         _headline(comparison, best),
         f"{best.algorithm} scores {_score(comparison, best)} on rows that its search never saw.",
         *_verdicts(comparison),
-        *_recommendation(comparison, best),
+        *_recommendation(comparison, best, saved),
     ]
 
 
@@ -90,7 +90,7 @@ def _verdicts(comparison: Comparison) -> Iterator[str]:
         yield f"Clearly worse, by {gap}{' or more' * (len(worse) > 1)}: {_names(worse)}."
 
 
-def _recommendation(comparison: Comparison, best: Standing) -> Iterator[str]:
+def _recommendation(comparison: Comparison, best: Standing, saved: bool) -> Iterator[str]:
     choice = comparison.recommended
     if choice is None or len(comparison.scored) == 1:
         return
@@ -104,9 +104,12 @@ def _recommendation(comparison: Comparison, best: Standing) -> Iterator[str]:
         quality = "is practically as good"
         if choice.verdict != "equal":
             quality = f"scored within {score_text(comparison, comparison.margin)} of it"
+        how = (
+            f" 'automl predict' uses {best.algorithm} unless given --algorithm {choice.algorithm}."
+        )
         yield (
             f"Recommendation: use {choice.algorithm}. It is {faster} {best.algorithm} "
-            f"to fit and predict, and {quality}."
+            f"to fit and predict, and {quality}.{how * saved}"
         )
 
 

@@ -87,11 +87,12 @@ def _ratings(tables: Sequence[pd.DataFrame], wins: np.ndarray, names: list[str])
 
 
 def _tied_with(first: str, wins: np.ndarray, names: list[str]) -> list[str]:
-    """Who is left after two-sided sign tests over the tables, with Holm's correction."""
+    """Who is left after sign tests over the tables, with Holm's correction."""
     leads = wins[:, names.index(first), :] - wins[:, :, names.index(first)]
-    p_values = 2 * bdtr((leads < 0).sum(axis=0), (leads != 0).sum(axis=0), 0.5)
+    p_values = bdtr((leads < 0).sum(axis=0), (leads != 0).sum(axis=0), 0.5)
     left = list(np.argsort(p_values))
-    while len(left) > 1 and p_values[left[0]] * (len(left) - 1) <= ALPHA:
+    # Either of the last two could have come first, so that test is two-sided.
+    while len(left) > 1 and p_values[left[0]] * max(len(left) - 1, 2) <= ALPHA:
         del left[0]
     return [names[index] for index in left]
 

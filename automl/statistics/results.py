@@ -73,7 +73,8 @@ class Results:
         """A headline and the sentences that back it, for one table or else for the run."""
         if dataset is None and self.overall:
             return conclusion.suite_conclusion(self.overall)
-        return conclusion.table_conclusion(self.comparison(dataset))
+        saved = self.folder is not None and self.overall is None
+        return conclusion.table_conclusion(self.comparison(dataset), saved)
 
     @property
     def warnings(self) -> list[str]:

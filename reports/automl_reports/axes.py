@@ -44,7 +44,7 @@ class Axis:
     def ticks(self) -> list[tuple[float, str]]:
         """(share, text) of each labelled value."""
         values = self._log_ticks() if self.log else []
-        values = values if len(values) > 1 else self._even_ticks()
+        values = values if len(values) > 2 else self._even_ticks()
         return [(float(self.share(value)), self._text(value)) for value in values]
 
     def _even_ticks(self) -> list[float]:

@@ -33,7 +33,7 @@ def loss_charts(algorithm: str, details: Details) -> Iterator[Chart]:
                 "epoch" if "cost_history" in details else "round",
                 np.hstack([line.x for line in lines]),
             ),
-            Axis.around("loss", np.hstack([line.y for line in lines])),
+            Axis.around("loss", np.hstack([line.y for line in lines]), log=True),
             lines,
             small=True,
         )

@@ -94,10 +94,11 @@ def test_five_wins_of_five_give_a_finite_elo_and_a_wide_interval():
     assert "not certain" in results.conclusion()[0]
 
 
-def test_nine_wins_of_nine_are_a_clear_lead():
-    results = suite_results({str(i): {"always": [1] * 3, "never": [2] * 3} for i in range(9)})
-    assert results.ranking.tied_with_first.tolist() == [True, False]
-    assert results.conclusion()[0] == "always is clearly the best over 9 tables."
+def test_eight_wins_of_eight_are_a_clear_lead_over_eleven_rivals():
+    scores = {f"rank_{place}": [place] * 3 for place in range(1, 13)}
+    results = suite_results(dict.fromkeys("abcdefgh", scores))
+    assert results.ranking.tied_with_first.tolist() == [True] + [False] * 11
+    assert results.conclusion()[0] == "rank_1 is clearly the best over 8 tables."
 
 
 def test_a_table_weighs_the_same_however_many_splits_it_has():
