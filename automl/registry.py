@@ -5,26 +5,30 @@ from __future__ import annotations
 import hashlib
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from importlib import import_module, metadata
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import pluggy
 
 from automl.contract import hooks
-from automl.contract.algorithm import CONTRACT_VERSION, Algorithm
+from automl.contract.algorithm import Algorithm
 from automl.contract.dataset import Dataset
+from automl.contract.faults import check_declaration, describe_error
 from automl.contract.metric import Metric
 from automl.contract.report_writer import ReportWriter
 from automl.errors import InputError, unknown_name
 
 Item = TypeVar("Item", Algorithm, Dataset, Metric, ReportWriter)
-_DISTRIBUTION = "automl-suite"
+DISTRIBUTION = "automl-suite"
 _HOOK_NAMES = [name for name in vars(hooks) if name.startswith("automl_")]
+_LOADING = threading.RLock()
 
 
 @dataclass(frozen=True)
@@ -78,18 +82,42 @@ class Plugin:
         return digest.hexdigest()
 
 
-class Catalogue(Mapping[str, Item]):
-    """What the plugins offer through one hook, by name."""
+class _Candidate(NamedTuple):
+    """A plugin that has been found, and not yet imported."""
 
-    def __init__(self, kind: str) -> None:
+    name: str
+    package: str
+    version: str
+    load: Callable[[], Any]
+    source: str | None = None
+
+
+class Catalogue(Mapping[str, Item]):
+    """What the plugins offer through one hook, by name.
+
+    The first to offer a name keeps it, so a look-up imports no later plugin: predicting with a
+    built-in never waits for a stranger's imports.
+    """
+
+    def __init__(
+        self, kind: str, suppliers: Sequence[Callable[[Catalogue[Item]], None]] = ()
+    ) -> None:
         self.kind = kind
-        self.providers: dict[str, Plugin] = {}
+        self._unasked: list[Callable[[Catalogue[Item]], None]] = list(reversed(suppliers))
+        self._providers: dict[str, Plugin] = {}
         self._items: dict[str, Item] = {}
 
+    @property
+    def providers(self) -> Mapping[str, Plugin]:
+        self._ask_until(None)
+        return self._providers
+
     def add(self, item: Item, plugin: Plugin) -> None:
-        if owner := self.providers.get(item.name):
-            raise ValueError(f"the {self.kind} name {item.name!r} is taken by {owner.package}")
-        self._items[item.name], self.providers[item.name] = item, plugin
+        if owner := self._providers.get(item.name):
+            raise ValueError(
+                f"the {self.kind} name {item.name!r} is taken by {owner.package}. Choose another."
+            )
+        self._items[item.name], self._providers[item.name] = item, plugin
 
     def find(self, name: str) -> Item:
         """The item of this name, or an error with the nearest names."""
@@ -98,109 +126,129 @@ class Catalogue(Mapping[str, Item]):
         return self[name]
 
     def __getitem__(self, name: str) -> Item:
+        self._ask_until(name)
         return self._items[name]
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._items)
+        return iter(self.providers)
 
     def __len__(self) -> int:
-        return len(self._items)
+        return len(self.providers)
+
+    def _ask_until(self, name: str | None) -> None:
+        with _LOADING:
+            while self._unasked and name not in self._items:
+                self._unasked.pop()(self)
 
 
 class Registry:
-    """The installed plugins, and any plugin files. `problems` names those that did not load."""
+    """The installed plugins, and any plugin files. Each is imported when first needed."""
 
     def __init__(self, files: tuple[PluginFile, ...] = ()) -> None:
         self.files = files
-        self.problems: list[str] = []
-        self._plugins: dict[str, Plugin] = {}
+        self._problems: dict[str, list[str]] = {}
+        self._candidates = _installed() + [
+            _Candidate(Path(file.path).stem, Path(file.path).name, "", file.load, file.source)
+            for file in {file.source: file for file in files}.values()
+        ]
+        self._plugins: dict[_Candidate, Plugin | None] = {}
         self._manager = pluggy.PluginManager("automl")
         self._manager.add_hookspecs(hooks)
-        own_version = metadata.version(_DISTRIBUTION)
-        self._register(
-            "metrics", _DISTRIBUTION, own_version, lambda: import_module("automl.search.metrics")
-        )
-        # Ours come first, so that a name clash never displaces a built-in.
-        points = [(point, point.dist) for point in metadata.entry_points(group="automl")]
-        named = [(dist.name, dist.version, point) for point, dist in points if dist]
-        for package, version, point in sorted(named, key=lambda n: (n[0] != _DISTRIBUTION, n[0])):
-            self._register(point.name, package, version, point.load)
-        for file in files:
-            self._register(Path(file.path).stem, Path(file.path).name, "", file.load, file.source)
+        self.algorithms = self._catalogue("algorithm", Algorithm)
+        self.datasets = self._catalogue("dataset", Dataset)
+        self.metrics = self._catalogue("metric", Metric)
+        self.report_writers = self._catalogue("report writer", ReportWriter)
 
-    @cached_property
-    def algorithms(self) -> Catalogue[Algorithm]:
-        return self._collect("automl_algorithms", "algorithm", Algorithm)
+    @property
+    def catalogues(self) -> list[Catalogue[Any]]:
+        return [self.algorithms, self.datasets, self.metrics, self.report_writers]
 
-    @cached_property
-    def datasets(self) -> Catalogue[Dataset]:
-        return self._collect("automl_datasets", "dataset", Dataset)
-
-    @cached_property
-    def metrics(self) -> Catalogue[Metric]:
-        return self._collect("automl_metrics", "metric", Metric)
-
-    @cached_property
-    def report_writers(self) -> Catalogue[ReportWriter]:
-        return self._collect("automl_report_writers", "report writer", ReportWriter)
+    def problems_by_package(self) -> Mapping[str, Sequence[str]]:
+        """What is wrong with the plugins, once every hook has been called."""
+        _ = [catalogue.providers for catalogue in self.catalogues]
+        return self._problems
 
     def all_problems(self) -> list[str]:
-        """`problems`, once every hook has been called."""
-        _ = self.algorithms, self.datasets, self.metrics, self.report_writers
-        return self.problems
+        return [text for texts in self.problems_by_package().values() for text in texts]
 
-    def _register(
-        self,
-        name: str,
-        package: str,
-        version: str,
-        load: Callable[[], Any],
-        source: str | None = None,
-    ) -> None:
-        try:
-            plugin = Plugin(name, package, version, load(), source)
-            self._manager.register(plugin.module, f"{package}:{name}")
-        except (Exception, SystemExit) as error:
-            self.problems.append(f"Plugin {name!r} ({package}) failed to load: {error!r}")
+    def _catalogue(self, kind: str, item_type: type[Item]) -> Catalogue[Item]:
+        return Catalogue(kind, [partial(self._ask, each, item_type) for each in self._candidates])
+
+    def _ask(self, candidate: _Candidate, item_type: type, catalogue: Catalogue[Any]) -> None:
+        if candidate not in self._plugins:
+            self._plugins[candidate] = None  # an import may itself use the registry
+            self._plugins[candidate] = self._load(candidate)
+        if (plugin := self._plugins[candidate]) is None:
             return
-        self._plugins[f"{package}:{name}"] = plugin
-        callers = self._manager.get_hookcallers(plugin.module) or []
-        if not callers:
-            self._complain(plugin, "it has no function marked @automl.hookimpl.")
-        for caller in callers:
-            if not caller.has_spec():
-                self._complain(plugin, unknown_name("hook", caller.name, _HOOK_NAMES))
-
-    def _collect(self, hook: str, kind: str, item_type: type[Item]) -> Catalogue[Item]:
-        catalogue: Catalogue[Item] = Catalogue(kind)
-        for implementation in getattr(self._manager.hook, hook).get_hookimpls():
-            if (plugin := self._plugins.get(implementation.plugin_name)) is None:
-                continue
-            try:
-                items = list(implementation.function() or ())
-            except (Exception, SystemExit) as error:
-                self._complain(plugin, f"{hook}() must return a list, but gave {error!r}.")
-                continue
-            for item in items:
+        hook = f"automl_{catalogue.kind.replace(' ', '_')}s"
+        implementations = getattr(self._manager.hook, hook).get_hookimpls()
+        for function in [each.function for each in implementations if each.plugin is plugin.module]:
+            for item in self._call(plugin, hook, function):
                 try:
-                    _check_item(item, item_type)
+                    check_declaration(item, item_type)
                     catalogue.add(item, plugin)
                 except ValueError as error:
-                    self._complain(plugin, f"{error}.")
-        return catalogue
+                    self._complain(plugin, error)
 
-    def _complain(self, plugin: Plugin, problem: object) -> None:
-        self.problems.append(f"Plugin {plugin.name!r} ({plugin.package}): {problem}")
+    def _call(self, plugin: Plugin, hook: str, function: Callable[[], Any]) -> list[Any]:
+        try:
+            with redirect_stdout(sys.stderr):
+                items = function()
+                if isinstance(items, Iterable):
+                    return list(items)
+            if items is not None:
+                self._complain(plugin, f"{hook}() must return a list. Put its result in [ ].")
+        except (Exception, SystemExit) as error:
+            self._complain(plugin, f"{hook}() raised {describe_error(error)}")
+        return []
+
+    def _load(self, candidate: _Candidate) -> Plugin | None:
+        name, package, version, load, source = candidate
+        try:
+            with redirect_stdout(sys.stderr):  # standard output is for results
+                plugin = Plugin(name, package, version, load(), source)
+            self._manager.register(plugin.module, str(id(plugin)))
+        except (Exception, SystemExit) as error:
+            cause = describe_error(error)
+            if isinstance(error, pluggy.PluginValidationError):
+                cause = "a hook must be a plain function with no arguments."
+            self._complain(candidate, f"failed to load: {cause}")
+            return None
+        self._check_hooks(plugin)
+        return plugin
+
+    def _check_hooks(self, plugin: Plugin) -> None:
+        marked = {caller.name for caller in self._manager.get_hookcallers(plugin.module) or ()}
+        unmarked = set(_HOOK_NAMES).intersection(dir(plugin.module)) - marked
+        # `import automl_datasets` gives a module the name of a hook.
+        unmarked = {name for name in unmarked if callable(getattr(plugin.module, name))}
+        for name in sorted(marked.difference(_HOOK_NAMES)):
+            self._complain(plugin, unknown_name("hook", name, _HOOK_NAMES))
+        for name in sorted(unmarked):
+            self._complain(plugin, f"{name}() needs @automl.hookimpl above it.")
+        if not marked and not unmarked:
+            self._complain(plugin, "it has no function marked @automl.hookimpl.")
+
+    def _complain(self, plugin: Plugin | _Candidate, problem: object) -> None:
+        text = f"Plugin {plugin.name!r} ({plugin.package}): {problem}"
+        self._problems.setdefault(plugin.package, []).append(text)
 
 
-def _check_item(item: object, item_type: type) -> None:
-    if not isinstance(item, item_type):
-        raise ValueError(f"a hook gave a {type(item).__name__}, not an automl.{item_type.__name__}")
-    if isinstance(item, Algorithm) and item.contract_version != CONTRACT_VERSION:
-        raise ValueError(
-            f"{item.name!r} needs contract version {item.contract_version}, "
-            f"and this automl supports {CONTRACT_VERSION}"
-        )
+def _installed() -> list[_Candidate]:
+    """Ours come first, so that a name clash never displaces a built-in."""
+    points = metadata.entry_points(group="automl")
+    # Each look at a distribution's metadata parses its file again.
+    facts = {dist: dist.metadata for dist in {point.dist for point in points} if dist}
+    found = [
+        _Candidate(point.name, facts[point.dist]["Name"], facts[point.dist]["Version"], point.load)
+        for point in points
+        if point.dist
+    ]
+    metrics = partial(import_module, "automl.search.metrics")
+    return [
+        _Candidate("metrics", DISTRIBUTION, metadata.version(DISTRIBUTION), metrics),
+        *sorted(found, key=lambda each: (each.package != DISTRIBUTION, each.package)),
+    ]
 
 
 def read_plugin_files(paths: Iterable[str | Path]) -> tuple[PluginFile, ...]:

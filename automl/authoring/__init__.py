@@ -1,0 +1,1 @@
+"""For plugin authors: the conformance suite, the package template and the listing."""
