@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import reprlib
 import time
+import warnings
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 
 from automl.contract.model import Model
-from automl.errors import InputError
+from automl.errors import InputError, unknown_name
 from automl.estimators.base import Classifying, Estimator, Regressing
 from automl.estimators.inputs import as_features, as_groups, as_seed, as_target, as_weights, is_path
 from automl.models.blend import Blend
@@ -19,7 +22,7 @@ from automl.registry import load_registry
 from automl.running.in_process import search_in_process
 from automl.running.settings import Settings
 from automl.tables.loading import infer_useful
-from automl.tables.problem import Problem
+from automl.tables.problem import Note, Problem
 from automl.tables.schema import Schema
 from automl.tables.target import Target, encode_target
 
@@ -84,7 +87,7 @@ class _Search(Estimator):
             raise InputError("Cannot cross-validate on 1 sample.")
         target, encoded = self._encode(y, n_rows)
         weights, codes = as_weights(sample_weight, n_rows), as_groups(groups, n_rows)
-        schema, notes = infer_useful(X) if hasattr(X, "iloc") else (Schema.infer_all(X), ())
+        schema, notes = _infer_schema(X)
         return Problem(schema.apply(X), encoded, schema, target, weights, codes, notes=notes)
 
     def _encode(self, y: Any, n_rows: int) -> tuple[Target, np.ndarray]:
@@ -92,6 +95,18 @@ class _Search(Estimator):
 
     def _blends_and_winner(self) -> tuple[Mapping[str, Blend], str]:
         return self._blends, self.best_algorithm_
+
+
+def _infer_schema(X: Any) -> tuple[Schema, tuple[Note, ...]]:
+    """Without a frame's ids, constants and free text, unless it has nothing else."""
+    if hasattr(X, "iloc"):
+        with suppress(InputError):  # `infer_all` raises the other faults again
+            schema, notes = infer_useful(X)
+            if ignored := sorted(set(map(str, X.columns)) - set(schema.inputs)):
+                message = f"Ignored the columns {reprlib.repr(ignored)}; notes_ says why."
+                warnings.warn(message, stacklevel=4)
+            return schema, notes
+    return Schema.infer_all(X), ()
 
 
 class AutoClassifier(Classifying, _Search):
@@ -126,14 +141,22 @@ class AutoClassifier(Classifying, _Search):
 
     def _encode(self, y: Any, n_rows: int) -> tuple[Target, np.ndarray]:
         target, encoded = super()._encode(y, n_rows)
-        if self.positive is None and (self.metric is None or target.task != "binary"):
-            return target, encoded
-        _, chosen = encode_target(
-            target.decode(encoded), name=target.name, task=target.task, positive=self.positive
-        )
-        if chosen[0] == encoded[0]:
-            return target, encoded
-        return replace(target, classes=target.classes[::-1]), chosen
+        if target.task == "binary" and self._first_is_positive(target, encoded):
+            return replace(target, classes=target.classes[::-1]), 1 - encoded
+        if target.task != "binary" and self.positive is not None:
+            raise InputError(f"positive needs two classes, and y has {len(target.classes)}.")
+        return target, encoded
+
+    def _first_is_positive(self, target: Target, encoded: np.ndarray) -> bool:
+        if self.positive is not None:
+            if self.positive not in target.classes:
+                raise unknown_name("class", self.positive, target.classes)
+            return bool(self.positive == target.classes[0])
+        try:
+            _, as_in_a_run = encode_target(target.decode(encoded), task="binary")
+        except InputError:  # a run reads A and a as one class, and NA as none
+            return False
+        return bool(as_in_a_run[0] != encoded[0])
 
     def _keep(self, problem: Problem, model: Model, y: Any) -> None:
         super()._keep(problem, model, y)

@@ -10,6 +10,7 @@ import numpy as np
 from sklearn.utils import check_array, check_random_state, column_or_1d
 
 from automl.errors import InputError
+from automl.models.predictor import with_names
 from automl.tables.target import Target, encode_target
 
 
@@ -23,8 +24,8 @@ def as_features(X: Any) -> Any:
         return X
     if hasattr(X, "iloc") and X.ndim == 2 and X.size:
         return X
-    if hasattr(X, "to_pandas"):
-        return as_features(X.to_pandas())
+    if (named := with_names(X)) is not X:
+        return as_features(named)
     if isinstance(X, np.ma.MaskedArray):
         X = X.astype(np.float64).filled(np.nan)
     if isinstance(X, list | tuple):

@@ -15,7 +15,7 @@ from automl.files import replacing
 from automl.models.blend import Blend, Member
 from automl.models.packing import to_json
 from automl.models.predictor import Predictor
-from automl.registry import PluginFile
+from automl.registry import read_plugin_files
 
 if TYPE_CHECKING:
     from automl.tables.schema import Schema
@@ -66,7 +66,7 @@ def load(
     algorithm: str | None = None,
     *,
     trust: bool = False,
-    plugins: Sequence[str | Path | PluginFile] = (),
+    plugins: Sequence[str | Path] = (),
     n_jobs: int | None = None,
 ) -> Predictor:
     """Open the model of a run's folder: the winner's, or that of `algorithm`.
@@ -78,8 +78,7 @@ def load(
     from automl.tables.target import Target
 
     index_file = _find_index(Path(path).expanduser())
-    given = [plugins] if isinstance(plugins, str | Path) else plugins
-    files = tuple(file if isinstance(file, PluginFile) else PluginFile.read(file) for file in given)
+    files = read_plugin_files([plugins] if isinstance(plugins, str | Path) else plugins)
     try:
         index = json.loads(index_file.read_bytes())
         if index["version"] > VERSION:

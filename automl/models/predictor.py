@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 class Predictor:
     """The models of one run. It predicts with `winner` unless it is told an algorithm.
 
-    `X` is a DataFrame, an array, a sparse matrix or a file's path. `counts`, if given, gains the
+    `X` is a DataFrame, an array, dicts or a file's path. `counts`, if given, gains the
     numbers of unseen levels and missing values; otherwise unseen levels raise a warning.
     """
 
@@ -82,7 +82,7 @@ class Predictor:
     def _outputs(self, X: Any, algorithm: str | None, counts: Counter[str] | None) -> np.ndarray:
         found: Counter[str] = Counter() if counts is None else counts
         model, threads = self.model(algorithm), cpu_budget(self.n_jobs)
-        outputs = apply_model(model, self.schema, self.target, X, threads, found)
+        outputs = apply_model(model, self.schema, self.target, with_names(X), threads, found)
         unseen = [f"{count:,} {what}" for what, count in found.items() if what.startswith("unseen")]
         if counts is None and unseen:
             warnings.warn(f"Treated as missing: {', '.join(unseen)}.", stacklevel=3)
@@ -113,6 +113,19 @@ def apply_model(
     return np.concatenate(
         [_no_outputs(target), *(model.predict(table, threads) for table in tables if table.n_rows)]
     )
+
+
+def with_names(X: Any) -> Any:
+    """Other tables with named columns as a DataFrame, lest they be read by position."""
+    if hasattr(type(X), "to_pandas"):
+        return X.to_pandas()
+    are_records = isinstance(X, list) and X and isinstance(X[0], Mapping)
+    if not (are_records or isinstance(X, Mapping)) or hasattr(X, "tocsr"):
+        return X
+    import pandas as pd
+
+    is_one_row = not are_records and not any(map(np.ndim, X.values()))
+    return pd.DataFrame([X] if is_one_row else X)
 
 
 def most_probable(probabilities: np.ndarray) -> np.ndarray:

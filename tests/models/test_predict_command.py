@@ -1,0 +1,113 @@
+import io
+import os
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import automl
+from automl.cli.app import invoke
+
+
+@pytest.fixture
+def new(customers, tmp_path):
+    customers[0].to_csv(tmp_path / "new.csv", index=False)
+    return tmp_path / "new.csv"
+
+
+@pytest.fixture
+def predict(saved, capsys):
+    """Run the command, and give its exit status, what it printed, and its messages."""
+
+    def run(*arguments):
+        status = invoke(["predict", str(saved), *map(str, arguments)])
+        return status, *capsys.readouterr()
+
+    return run
+
+
+@pytest.mark.parametrize(("name", "read"), [("a.csv", pd.read_csv), ("a.parquet", pd.read_parquet)])
+def test_it_writes_what_the_loaded_model_predicts(predict, customers, saved, new, name, read):
+    out = new.parent / "scores" / name
+    assert predict(new, "--out", out)[:2] == (0, "")
+    scored, model = read(out), automl.load(saved)
+    assert list(scored) == ["prediction", "probability_left", "probability_stayed"]
+    assert scored["prediction"].tolist() == model.predict(customers[0]).tolist()
+    np.testing.assert_allclose(scored.iloc[:, 1:], model.predict_proba(customers[0]))
+
+
+def test_a_regression_has_one_column(predict, customers, saved, new):
+    model = automl.Regressor("ridge").fit(customers[0], customers[0]["age"] * 2)
+    model.save(saved)
+    scored = pd.read_csv(io.StringIO(predict(new)[1]))
+    assert list(scored) == ["prediction"]
+    np.testing.assert_allclose(scored["prediction"], model.predict(customers[0]))
+
+
+def test_the_encoding_and_delimiter_are_detected_afresh(predict, customers, new):
+    expected = predict(new)[1]
+    features = customers[0].assign(remark="déjà vu")
+    features.to_csv(new, sep=";", encoding="utf-16", index=False)
+    assert predict(new)[1] == expected
+
+
+def test_kept_columns_come_first_and_stay_text(predict, new):
+    new.write_text("id,age,city,spend\n007,30,Oslo,1\n=1+1,70,Rome,2\n")
+    lines = predict(new, "--keep", "id")[1].splitlines()
+    assert [line.split(",")[0] for line in lines] == ["id", "007", "'=1+1"]
+
+
+def test_unseen_levels_and_blanks_are_counted(predict, new):
+    new.write_text("age,city,spend\n,Kyiv,1\n70,Kyiv,2\n,,\n30,Oslo,3\n")
+    status, printed, messages = predict(new)
+    assert (status, len(printed.splitlines())) == (0, 5)
+    assert "2 unseen levels in 'city'" in messages
+    assert "2 missing values in 'age'" in messages
+
+
+def test_a_file_without_rows_gives_a_header(predict, new):
+    new.write_text("age,city,spend\n")
+    assert predict(new)[:2] == (0, "prediction,probability_left,probability_stayed\n")
+
+
+@pytest.mark.parametrize("link", [None, os.link, os.symlink])
+def test_it_never_overwrites_its_input(predict, new, link):
+    before, out = new.read_bytes(), new.with_name("link.csv") if link else new
+    if link:
+        link(new, out)
+    status, _, message = predict(new, "--out", out)
+    assert (status, new.read_bytes()) == (2, before)
+    assert "overwrite the input" in message
+
+
+def test_a_bad_cell_far_down_is_placed_and_the_earlier_output_survives(predict, new):
+    new.write_text("age,city,spend\n" + "30,Oslo,1.000000001\n" * 600_000 + "3-4-5,Oslo,1\n")
+    out = new.with_name("scored.csv")
+    out.write_text("last month's")
+    status, _, message = predict(new, "--out", out)
+    assert (status, out.read_text()) == (2, "last month's")
+    assert "600002" in message.replace(",", "")
+    assert "'age'" in message
+    assert sorted(os.listdir(new.parent)) == ["new.csv", "run", "scored.csv"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--algorithm", "rigde"], "Did you mean 'ridge'"),
+        (["--keep", "cty"], "Did you mean 'city'"),
+        (["--out", "scored.xlsx"], "not as .xlsx"),
+        (["--out", "."], "is a folder"),
+    ],
+)
+def test_a_wrong_option_gets_one_line(predict, new, arguments, message):
+    status, printed, error = predict(new, *arguments)
+    assert (status, printed, error.count("\n")) == (2, "", 1)
+    assert message in error
+
+
+def test_an_absent_column_is_named(predict, new):
+    new.write_text("age,spend\n30,1\n")
+    status, _, message = predict(new)
+    assert status == 2
+    assert "'city'" in message
