@@ -1,0 +1,185 @@
+"""What the peers share, so that all are treated alike: rows, classes, stopping and saving."""
+
+from __future__ import annotations
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+import automl
+
+T = TypeVar("T")
+_MOST_ROUNDS, _ROUNDS_WITHOUT_VALIDATION = 5000, 100
+_FEWEST_HELD_OUT = 20
+_LARGEST_CELL = float(np.finfo(np.float32).max)
+
+
+@dataclass(frozen=True)
+class Library:
+    """A module that is imported on first use, since every run lists every algorithm."""
+
+    module_name: str
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module(self.module_name), name)
+
+
+@dataclass
+class Training:
+    """One fit. Every class has a training row, and every row has weight."""
+
+    train: automl.Fold
+    valid: automl.Fold | None
+    params: automl.Params
+    context: automl.FitContext
+    most_rounds: int
+    rounds: int = 0
+    best_rounds: int = 0
+    best_loss: float = math.inf
+
+    def by_task(self, regression: T, binary: T, multiclass: T) -> T:
+        return {0: regression, 2: binary}.get(self.train.n_classes, multiclass)
+
+    def cached(self, key: str, make: Callable[[automl.Fold, Any], Any]) -> tuple[Any, Any]:
+        """The library's form of both folds. For `valid`, `make` also gets that of `train`."""
+        train, valid = self.train, self.valid
+        rows = train.cached(key, lambda: make(train, None))
+        return rows, valid and valid.cached(key, lambda: make(valid, rows))
+
+    def should_stop(self, valid_loss: float | None) -> bool:
+        """Call after each round."""
+        self.rounds += 1
+        if valid_loss is None or valid_loss < self.best_loss or self.rounds == 1:
+            self.best_rounds, self.best_loss = self.rounds, valid_loss or 0.0
+        patience = min(200, 10 + round(2 / self.params["learning_rate"]))
+        last_round = min(self.most_rounds, self.best_rounds + patience)
+        return self.rounds >= last_round or self.context.seconds_left <= 0
+
+
+@dataclass(frozen=True)
+class Booster(ABC):
+    """One library's fitted model."""
+
+    native: Any
+
+    @classmethod
+    @abstractmethod
+    def learn(cls, training: Training) -> Self:
+        """Boost until `training.should_stop`, and keep `training.best_rounds`."""
+
+    @abstractmethod
+    def predict(self, table: automl.Table, threads: int) -> np.ndarray:
+        """Values or probabilities. For two classes, that of class 1 is enough."""
+
+    def dump(self) -> bytes | None:
+        """The library's own format. With None, the model is pickled."""
+        return None
+
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        raise TypeError("This library has no format of its own.")
+
+
+@dataclass(frozen=True)
+class PeerModel(automl.Model):
+    """`constant` is the baseline's prediction, and stands where there was nothing to learn."""
+
+    booster: Booster | None
+    constant: np.ndarray
+    rounds: int = 1
+
+    def predict(self, table: automl.Table, threads: int) -> np.ndarray:
+        predictions = np.full((table.n_rows, *self.constant.shape), self.constant)
+        if self.booster is None:
+            return predictions
+        found = self.booster.predict(table, threads)
+        if not self.constant.ndim:
+            return found.astype(np.float64)
+        found = found if found.ndim == 2 else np.column_stack([1 - found, found])
+        predictions[:, self.constant > 0] = found
+        return predictions
+
+    def state(self) -> automl.ModelState | None:
+        if (data := self.booster.dump() if self.booster else b"") is None:
+            return None
+        arrays = {"booster": np.frombuffer(data, np.uint8), "constant": self.constant}
+        return automl.ModelState(arrays, {"rounds": self.rounds})
+
+    def settled_params(self) -> automl.Params:
+        return {"n_estimators": self.rounds}
+
+
+def restore(kind: type[Booster], state: automl.ModelState) -> PeerModel:
+    data = state.arrays["booster"].tobytes()
+    booster = kind.load(data) if data else None
+    return PeerModel(booster, state.arrays["constant"], state.values["rounds"])
+
+
+def space(own: Callable[[automl.Trial], automl.Params], trial: automl.Trial) -> automl.Params:
+    rate = trial.suggest_float("learning_rate", 0.02, 0.3, log=True)
+    return {"learning_rate": rate, **own(trial)}
+
+
+def fit(
+    kind: type[Booster],
+    train: automl.Fold,
+    valid: automl.Fold | None,
+    params: automl.Params,
+    context: automl.FitContext,
+) -> PeerModel:
+    own = dict(params)
+    if rounds := own.pop("n_estimators"):
+        valid = None
+    elif valid is None:
+        held_out = train.held_out_rows(context.seed)
+        if np.count_nonzero(held_out) >= _FEWEST_HELD_OUT:
+            train, valid = (train.take(np.flatnonzero(rows)) for rows in (~held_out, held_out))
+    constant, usable, usable_valid = train.cached(("peers", valid), lambda: _prepare(train, valid))
+    if usable is None:
+        return PeerModel(None, constant)
+    rounds = rounds or (_MOST_ROUNDS if usable_valid else _ROUNDS_WITHOUT_VALIDATION)
+    training = Training(usable, usable_valid, own, context, rounds)
+    booster = kind.learn(training)
+    return PeerModel(booster, constant, training.best_rounds)
+
+
+def cells(table: automl.Table) -> np.ndarray:
+    """Numbers and level codes, with infinities pulled in, since XGBoost refuses them."""
+    return table.dense().clip(-_LARGEST_CELL, _LARGEST_CELL)
+
+
+def categorical(table: automl.Table) -> list[int]:
+    return [position for position, column in enumerate(table.columns) if column.levels]
+
+
+def _prepare(
+    train: automl.Fold, valid: automl.Fold | None
+) -> tuple[np.ndarray, automl.Fold | None, automl.Fold | None]:
+    if train.n_classes:
+        totals = np.bincount(train.target, train.weights, train.n_classes)
+        constant = totals / totals.sum()
+    else:
+        constant = np.array(np.average(train.target, weights=train.weights))
+    usable = _usable(train, constant)
+    if usable is None or not np.ptp(usable.target):
+        return constant, None, None
+    return constant, usable, valid and _usable(valid, constant)
+
+
+def _usable(fold: automl.Fold, constant: np.ndarray) -> automl.Fold | None:
+    """The rows that have weight and a trained class, with those classes numbered from 0."""
+    keep = np.ones(len(fold.target), bool) if fold.weights is None else fold.weights > 0
+    target, n_classes = fold.target, 0
+    if fold.n_classes:
+        is_trained = constant > 0
+        keep &= is_trained[target]
+        target, n_classes = (np.cumsum(is_trained) - 1)[target], int(is_trained.sum())
+    whole = automl.Fold(fold.table, target, fold.task, n_classes, fold.weights)
+    if keep.all():
+        return whole
+    return whole.take(np.flatnonzero(keep)) if keep.any() else None

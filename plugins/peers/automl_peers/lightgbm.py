@@ -1,0 +1,58 @@
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+import automl
+from automl_peers import boosting
+
+lightgbm = boosting.Library("lightgbm")
+DEFAULTS = {"num_leaves": 31, "min_data_in_leaf": 20, "lambda_l2": 0.0}
+DEFAULTS |= {"bagging_fraction": 1.0, "feature_fraction": 1.0}
+# Left alone, LightGBM picks its histogram layout by timing both, and bins for one leaf size.
+_FIXED = {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
+_FIXED |= {"bagging_freq": 1, "verbosity": -1}
+
+
+def space(trial: automl.Trial) -> automl.Params:
+    return {
+        "num_leaves": trial.suggest_int("num_leaves", 4, 200, log=True),
+        "min_data_in_leaf": trial.suggest_int("min_data_in_leaf", 1, 64, log=True),
+        "lambda_l2": trial.suggest_float("lambda_l2", 0.05, 30, log=True),
+        "bagging_fraction": trial.suggest_float("bagging_fraction", 0.5, 1.0),
+        "feature_fraction": trial.suggest_float("feature_fraction", 0.4, 1.0),
+    }
+
+
+def _dataset(threads: int, fold: automl.Fold, reference: Any) -> Any:
+    cells, levels = boosting.cells(fold.table), boosting.categorical(fold.table)
+    options = {"categorical_feature": levels, "params": _FIXED | {"num_threads": threads}}
+    return lightgbm.Dataset(cells, fold.target, reference, fold.weights, **options).construct()
+
+
+class Booster(boosting.Booster):
+    @classmethod
+    def learn(cls, training: boosting.Training) -> Self:
+        train, valid, threads = training.train, training.valid, training.context.threads
+        rows, watched = training.cached(__name__, partial(_dataset, threads))
+        params = {**_FIXED, **training.params, "num_threads": threads}
+        params |= dict.fromkeys(["bagging_seed", "feature_fraction_seed"], training.context.seed)
+        params["objective"] = training.by_task("regression", "binary", "multiclass")
+        params["num_class"] = training.by_task(1, 1, train.n_classes)
+        native = lightgbm.Booster(params, rows)
+        if valid:
+            native.add_valid(watched, "valid")
+        native.update()
+        while not training.should_stop(valid and native.eval_valid()[0][2]):
+            native.update()
+        return cls.load(native.model_to_string(training.best_rounds).encode())
+
+    def predict(self, table: automl.Table, threads: int) -> np.ndarray:
+        return self.native.predict(boosting.cells(table), num_threads=threads)
+
+    def dump(self) -> bytes:
+        return self.native.model_to_string().encode()
+
+    @classmethod
+    def load(cls, data: bytes) -> Self:
+        return cls(lightgbm.Booster(model_str=data.decode()))
