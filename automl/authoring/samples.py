@@ -41,13 +41,12 @@ class Sample:
         cells[:, COUNT] = random.poisson(20, n_rows)
         cells[:, CONSTANT] = 1
         signal = 3 * cells[:, STRONG] + cells[:, WEAK] + (cells[:, COLOUR] == 2)
-        signal += 0.5 * random.normal(size=n_rows)
+        signal += 0.7 * random.normal(size=n_rows)  # enough for early stopping to stop
         target, n_classes = (signal - signal.mean()) / signal.std(), 0
         if task != "regression":
             shares, classes = _CLASS_BANDS[task]
             bands = np.digitize(signal, np.quantile(signal, shares))
             target, n_classes = np.array(classes, np.int32)[bands], len(classes)
-            cells[:, STRONG] += bands - bands.mean()  # a gap between the classes
         # The first row is never of class 0, which shows up classes numbered as they appear.
         order = np.roll(np.arange(n_rows), -int(np.argmax(target > 0)))
         whole = Fold(Table.from_array(cells, COLUMNS), target, task, n_classes)
