@@ -72,6 +72,8 @@ class Algorithm:
     other_params: Collection[str] = ()
     #: Added for the one fit that reports draw, to switch on costly `Model.details`.
     report_params: Params = field(default_factory=dict)
+    #: Its first claim on a time budget when the goal is one model. Results then revise it.
+    promise: float = 1.0
     contract_version: int = CONTRACT_VERSION
 
     @classmethod

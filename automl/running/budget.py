@@ -1,4 +1,7 @@
-"""Shares of a time budget: equal for every algorithm, and what one leaves goes to the others."""
+"""Shares of a time budget. What one study leaves goes to the others.
+
+On a leaderboard the algorithms' shares are equal. For one model, time goes where it may pay.
+"""
 
 from __future__ import annotations
 
@@ -7,6 +10,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from automl.running.effort import fit_seconds
 from automl.running.study import Study
 
 #: Fits are asked to end this early, so that their workers need not be killed.
@@ -15,6 +19,9 @@ _LEAST_USEFUL_SECONDS = 0.01
 #: How far a fit that ignores its deadline may overrun before it gives up, and then is killed.
 _OVERRUN_FACTOR, _OVERRUN_SECONDS, _KILL_SECONDS = 3.0, 0.3, 3.0
 _GRACE_SECONDS = 0.15
+#: A claim halves for each such step by which a study's error is above the best.
+_HALVING_GAP, _MOST_HALVINGS = 0.07, 6
+_CHEAP_FIT_SHARE = 0.5
 
 
 class Grant(NamedTuple):
@@ -30,18 +37,28 @@ class Shares:
 
     def __init__(self, studies: Sequence[Study], slots: int, deadline: float) -> None:
         self.seconds_left = deadline - time.monotonic()
-        claimants = [study for study in studies if study.is_open]
-        seconds = slots * self.seconds_left + sum(study.spent for study in claimants)
-        self._level = seconds / (sum(study.weight for study in claimants) or 1)
+        best_error = min(study.best_error for study in studies)
+        self._claims = {study: _claim(study, best_error) for study in studies if study.is_open}
+        seconds = slots * self.seconds_left + sum(study.spent for study in self._claims)
+        self._level = seconds / (sum(self._claims.values()) or 1)
 
     def _unspent(self, study: Study) -> float:
-        return self._level * study.weight - study.spent
+        return self._level * self._claims[study] - study.spent
+
+    def most_owed(self, study: Study) -> float:
+        """Sorts first the study that has had least for its claim."""
+        return (study.spent + study.expected + _LEAST_USEFUL_SECONDS) / self._claims[study]
 
     def fits_in_time(self, study: Study) -> bool:
         return max(study.expected, _LEAST_USEFUL_SECONDS) < self.seconds_left
 
     def fits_in_share(self, study: Study) -> bool:
-        return self.fits_in_time(study) and study.expected / 2 <= self._unspent(study)
+        contest, needed = study.contest, study.expected
+        if not (study.trials or contest.goal.scores):  # one model needs no score from everyone
+            needed = max(
+                needed, _CHEAP_FIT_SHARE * fit_seconds(contest.cells) * contest.record.inner_folds
+            )
+        return self.fits_in_time(study) and needed / 2 <= self._unspent(study)
 
     def grant(self, study: Study) -> Grant:
         """The default setting may use a whole share. A later trial leaves time for another."""
@@ -52,3 +69,12 @@ class Shares:
         return Grant(
             allowance, limit, min(limit + _KILL_SECONDS, self.seconds_left + _GRACE_SECONDS)
         )
+
+
+def _claim(study: Study, best_error: float) -> float:
+    if study.contest.goal.scores:
+        return study.weight
+    if not study.best or study.best_error <= best_error:
+        return study.promise
+    gap = study.best_error / best_error - 1 if best_error > 0 else math.inf
+    return study.promise * 0.5 ** min(gap / _HALVING_GAP, _MOST_HALVINGS)

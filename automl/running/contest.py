@@ -9,6 +9,7 @@ from typing import Any
 
 from automl.contract.fold import TASKS
 from automl.contract.metric import Metric
+from automl.cpus import cpu_budget
 from automl.errors import InputError, unknown_name
 from automl.models.packing import to_json
 from automl.records.types import ALL_ROWS, ENSEMBLE, DatasetRecord
@@ -20,7 +21,7 @@ from automl.search.metrics import DEFAULT_METRICS
 from automl.search.space import SpaceChanges
 from automl.search.splits import make_splits
 from automl.search.trial import StudyPlace
-from automl.tables.problem import Problem
+from automl.tables.problem import Note, Problem
 from automl.tables.schema import Schema
 from automl.tables.target import Target
 
@@ -48,6 +49,8 @@ class Contest:
     #: Per study. None leaves it to the time budget.
     trials: int | None
     fit_timeout: float
+    #: The measure of its work, from `effort.work_cells`.
+    cells: int
 
     @property
     def name(self) -> str:
@@ -103,14 +106,26 @@ def make_contest(
     metric = _metric(problem, settings, registry)
     n_rows, n_columns = problem.table.n_rows, problem.table.n_columns
     is_small = goal.delivers and n_rows < _SMALL_TABLE_ROWS and problem.times is None
+    thinning, notes = None, []
+    if settings.time_budget and not goal.scores:
+        cpu_seconds = settings.time_budget * cpu_budget(settings.jobs)
+        thinning = effort.thinning(problem, settings.folds, cpu_seconds)
     splits = make_splits(
         problem,
         outer_folds=(settings.outer_folds or (5 if goal.delivers else 3)) * goal.scores,
-        inner_folds=settings.folds,
+        # Few fits should each learn from more of the rows.
+        inner_folds=settings.folds * (2 if thinning else 1),
         repeats=settings.repeats or (3 if is_small else 1),
         seed=settings.seed,
         metric=metric,
     )
+    if thinning:
+        notes.append(
+            Note(
+                f"The time budget is short for this table, so trials use {thinning.folds} of "
+                f"{splits.inner_folds} folds and {thinning.row_share:.0%} of their training rows."
+            )
+        )
     record = DatasetRecord(
         name=name,
         task=problem.task,
@@ -122,25 +137,27 @@ def make_contest(
         perfect_score=metric.perfect,
         split_sizes=[list(map(len, splits.outer(split))) for split in range(splits.n_outer)],
         outer_folds=splits.outer_folds,
-        inner_folds=splits.inner_folds,
+        inner_folds=min(splits.inner_folds, thinning.folds) if thinning else splits.inner_folds,
         split_kind=splits.kind,
         algorithms=_algorithms(problem, settings, goal, registry),
         classes=[str(label) for label in problem.target.classes],
-        notes=[*problem.notes, *splits.notes],
+        notes=[*problem.notes, *splits.notes, *notes],
         **extra,
     )
-    trials = settings.trials
+    trials, cells = settings.trials, effort.work_cells(problem)
     if trials is None and settings.time_budget is None:
-        trials = effort.default_trials(record, in_suite=not goal.delivers)
-    fit_timeout = settings.fit_timeout or effort.default_fit_timeout(record)
-    contest = Contest(record, problem.schema, problem.target, settings, goal, trials, fit_timeout)
-    return contest, SearchData.of(problem, splits)
+        trials = effort.default_trials(record, cells, in_suite=not goal.delivers)
+    fit_timeout = settings.fit_timeout or effort.default_fit_timeout(cells)
+    contest = Contest(
+        record, problem.schema, problem.target, settings, goal, trials, fit_timeout, cells
+    )
+    return contest, SearchData.of(problem, splits, thinning)
 
 
 def default_budget(contests: Sequence[Contest]) -> float | None:
     """A time limit for tables so large that even the fewest trials would not end in minutes."""
-    unset = [contest.record for contest in contests if contest.settings.trials is None]
-    large = sum(effort.affordable_trials(table) < effort.FEWEST_TRIALS for table in unset)
+    unset = [contest for contest in contests if contest.settings.trials is None]
+    large = sum(effort.affordable_trials(c.record, c.cells) < effort.FEWEST_TRIALS for c in unset)
     return effort.LARGE_TABLE_BUDGET * large or None
 
 

@@ -1,6 +1,9 @@
-"""How hard to search when the user does not say. It depends on the table, never on timing."""
+"""How hard to search, from the size of the table and never from timing."""
 
+from automl.contract.table import Table
 from automl.records.types import DatasetRecord
+from automl.search.folds import Thinning
+from automl.tables.problem import Problem
 
 #: A search that could not afford this many trials gets a time budget as well.
 FEWEST_TRIALS = 3
@@ -11,24 +14,46 @@ _AIMED_CPU_SECONDS = 200.0
 #: Roughly what one trial of every built-in algorithm takes, on five folds.
 _SECONDS_A_TABLE = 0.4
 _SECONDS_A_MILLION_CELLS = 6.0
+#: Roughly what a booster needs to learn a cell well.
+_FIT_SECONDS_A_CELL = 2.5e-7
+#: Folds are given up until a budget has room for this many such trials.
+_TRIALS_BEFORE_FOLDS = 6
+_FEWEST_ROWS = 20_000
 
 
-def work_cells(table: DatasetRecord) -> int:
+def held_cells(table: Table) -> int:
+    return int(table.sparse().nnz) if table.is_sparse else table.n_rows * table.n_columns
+
+
+def work_cells(problem: Problem) -> int:
     """Cells to learn from, counted once for each output of a model."""
-    outputs = len(table.classes) if table.task == "multiclass" else 1
-    return table.n_rows * table.n_features * outputs
+    outputs = problem.n_classes if problem.task == "multiclass" else 1
+    return max(1, held_cells(problem.table) * outputs)
 
 
-def affordable_trials(table: DatasetRecord) -> int:
-    seconds = _SECONDS_A_TABLE + _SECONDS_A_MILLION_CELLS * work_cells(table) / 1e6
+def affordable_trials(table: DatasetRecord, cells: int) -> int:
+    seconds = _SECONDS_A_TABLE + _SECONDS_A_MILLION_CELLS * cells / 1e6
     studies = (len(table.split_sizes) + 1) * table.inner_folds / 5
     return int(_AIMED_CPU_SECONDS / (seconds * studies))
 
 
-def default_trials(table: DatasetRecord, *, in_suite: bool) -> int:
+def default_trials(table: DatasetRecord, cells: int, *, in_suite: bool) -> int:
     most = _SUITE_TRIALS if in_suite else _MOST_TRIALS
-    return max(FEWEST_TRIALS, min(most, affordable_trials(table)))
+    return max(FEWEST_TRIALS, min(most, affordable_trials(table, cells)))
 
 
-def default_fit_timeout(table: DatasetRecord) -> float:
-    return round(60 + work_cells(table) / 20_000)
+def default_fit_timeout(cells: int) -> float:
+    return round(60 + cells / 20_000)
+
+
+def fit_seconds(cells: int) -> float:
+    return cells * _FIT_SECONDS_A_CELL
+
+
+def thinning(problem: Problem, folds: int, cpu_seconds: float) -> Thinning | None:
+    """Fewer folds, and then fewer rows, when a budget is short for the table."""
+    fits = cpu_seconds / fit_seconds(work_cells(problem))
+    if fits >= _TRIALS_BEFORE_FOLDS * folds:
+        return None
+    row_share = min(1.0, max(fits, _FEWEST_ROWS / problem.table.n_rows))
+    return Thinning(max(1, int(fits / _TRIALS_BEFORE_FOLDS)), row_share)

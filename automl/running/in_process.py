@@ -15,6 +15,7 @@ from automl.registry import load_registry, read_plugin_files
 from automl.running import provenance
 from automl.running.contest import Goal, check_names, default_budget, make_contest
 from automl.running.delivery import Delivery
+from automl.running.effort import held_cells
 from automl.running.executor import ThreadExecutor
 from automl.running.progress import Progress
 from automl.running.resources import divide_cpus
@@ -37,7 +38,7 @@ def search_in_process(problem: Problem, settings: Settings) -> Outcome:
     registry = load_registry(read_plugin_files(settings.plugins))
     check_names(settings, registry)
     contest, data = make_contest("table", problem, settings, Goal(False, True), registry)
-    cells = data.table.sparse().nnz if data.table.is_sparse else data.table.dense().size
+    cells = held_cells(data.table)
     slots, threads = divide_cpus(cpu_budget(settings.jobs), len(contest.learners), cells)
     with closing(Store()) as store, ThreadExecutor(registry, slots, threads) as executor:
         search = Search([contest], registry, store, Progress())

@@ -28,7 +28,7 @@ _LIBRARIES = ("automl-suite", "numpy", "numba", "optuna", "pandas", "scipy", "sc
 def fingerprints(problem: Problem, contest: Contest, data: SearchData) -> dict[str, str]:
     """Digests of a table and its splits, by the name that the user is told when one changes."""
     splits = data.splits
-    folds = [splits.kind, splits.outer_folds, contest.settings.folds]
+    folds = [splits.kind, splits.outer_folds, contest.settings.folds, data.thinning]
     return {
         "the data": digest([data.table.columns, _bytes_digest([data.table.dense(), data.weights])]),
         "the target": digest([data.task, contest.record.classes, _bytes_digest([data.y])]),

@@ -69,12 +69,14 @@ class Scheduler:
 
     def _choose_within(self, slot: int, shares: Shares) -> Study | None:
         """Every study's default setting first, then shares, then whatever still fits."""
-        return (
-            self._choose(slot, lambda s: not s.trials and shares.fits_in_share(s), _least_spent)
-            or self._choose(slot, shares.fits_in_share, _least_spent)
-            or self._choose(slot, lambda s: not s.trials and shares.fits_in_time(s), _least_spent)
-            or self._choose(slot, shares.fits_in_time, _least_spent)
-        )
+        wishes: list[Callable[[Study], bool]] = [
+            lambda s: not s.trials and shares.fits_in_share(s),
+            shares.fits_in_share,
+            lambda s: not s.trials and s.contest.goal.scores and shares.fits_in_time(s),
+            shares.fits_in_time,
+        ]
+        choices = (self._choose(slot, is_wanted, shares.most_owed) for is_wanted in wishes)
+        return next(filter(None, choices), None)
 
     def _choose(
         self, slot: int, is_wanted: Callable[[Study], bool], order: Callable[[Study], float]
@@ -149,7 +151,3 @@ class Scheduler:
 def _longest_first(study: Study) -> float:
     """Untried studies lead, so that failures show early; the rest then end together."""
     return (len(study.trials) - study.most_trials) * study.expected if study.trials else -math.inf
-
-
-def _least_spent(study: Study) -> float:
-    return study.spent

@@ -76,9 +76,10 @@ class Search:
                 if differing := [fact for fact in facts if facts[fact] != earlier.get(fact)]:
                     changed[" and ".join(differing)].append(name)
                 key = digest([contest.name, name, facts])
-                is_tunable = contest.changes(name).is_tunable(self.registry.algorithms[name])
+                algorithm = self.registry.algorithms[name]
+                is_tunable = contest.changes(name).is_tunable(algorithm)
                 for split in contest.splits:
-                    study = Study(contest, name, split, key, is_tunable)
+                    study = Study(contest, name, split, key, is_tunable, algorithm.promise)
                     self.groups[contest.name, split][name] = study
                     again += study.resume(self.store)
             for what, names in changed.items():

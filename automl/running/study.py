@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from automl.records.store import Store, StudyIndex
 from automl.records.types import ALL_ROWS, FAILURES, TrialRecord, best_trial
 from automl.running.contest import Contest
-from automl.running.effort import work_cells
 from automl.search.fitting import DEADLINE_SHARE
 from automl.search.sampling import Past
 from automl.search.trial import TrialJob
@@ -27,6 +26,7 @@ class Study:
     split: int
     key: str
     is_tunable: bool
+    promise: float = 1.0
     trials: list[TrialRecord] = field(default_factory=list)
     is_running: bool = False
     #: Its algorithm failed in the table's first studies, so this one does not count.
@@ -35,11 +35,12 @@ class Study:
     spent: float = 0.0
     expected: float = 0.0
     _history: list[Past] = field(default_factory=list)
+    _best: TrialRecord | None = None
     _failure_balance: int = 0
 
     def __post_init__(self) -> None:
         #: Its claim on a time budget, next to the studies of other tables.
-        self.weight = math.sqrt(work_cells(self.contest.record))
+        self.weight = math.sqrt(self.contest.cells)
         self.most_trials = (self.contest.trials or _MOST_TRIALS) if self.is_tunable else 1
 
     @property
@@ -52,7 +53,11 @@ class Study:
 
     @property
     def best(self) -> TrialRecord | None:
-        return None if self.is_dropped else best_trial(self.trials, self.contest.record)
+        return None if self.is_dropped else self._best
+
+    @property
+    def best_error(self) -> float:
+        return self.contest.record.error(self._best.inner_score) if self._best else math.inf
 
     @property
     def has_failed(self) -> bool:
@@ -77,6 +82,7 @@ class Study:
 
     def add(self, trial: TrialRecord) -> None:
         self.trials.append(trial)
+        self._best = best_trial([self._best or trial, trial], self.contest.record)
         errors = [self.contest.record.error(score) for score in trial.fold_scores]
         self._history.append(Past(trial.status, trial.suggested, errors))
         self.expected += (trial.elapsed_seconds - self.expected) / len(self.trials)

@@ -15,7 +15,7 @@ from automl.search.folds import SplitFolds
 from automl.search.trial import StudyPlace
 from automl.search.workbench import Workbench
 
-_ROUNDS = 20
+_BAGS, _ROUNDS = 5, 20
 _MOST_ROWS = 20_000
 #: A lighter member adds prediction time and little else.
 _LEAST_WEIGHT = 0.025
@@ -78,14 +78,12 @@ class EnsembleJob:
 
     def _weights(self, folds: SplitFolds) -> np.ndarray:
         """Select, then drop the members that are light or that break the cap on prediction time."""
-        values, row_weights, fold_numbers, loss = _selection_problem(
-            self.candidates, folds, self.place.metric
-        )
+        values, row_weights, loss = _selection_problem(self.candidates, folds, self.place.metric)
         costs = np.array([candidate.record.row_seconds for candidate in self.candidates])
         allowed = costs <= max(self.most_row_seconds, costs.min())
         while True:
             weights = np.zeros(len(costs))
-            weights[allowed] = bagged_selection(values[allowed], row_weights, fold_numbers, loss)
+            weights[allowed] = bagged_selection(values[allowed], row_weights, loss)
             weights[weights < min(_LEAST_WEIGHT, weights.max())] = 0
             heaviest_first = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
             affordable = np.cumsum(costs[heaviest_first]) <= self.most_row_seconds
@@ -94,13 +92,12 @@ class EnsembleJob:
             allowed = np.isin(np.arange(len(costs)), heaviest_first[: max(1, affordable.sum())])
 
 
-def _validation_truth(folds: SplitFolds) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Target, weight and fold number of the out-of-fold rows."""
+def _validation_truth(folds: SplitFolds) -> tuple[np.ndarray, np.ndarray]:
+    """Target and weight of the out-of-fold rows."""
     valid = [fold for _, fold in folds.inner]
-    sizes = [len(fold.target) for fold in valid]
     weights = [np.ones(len(f.target)) if f.weights is None else f.weights for f in valid]
     target = np.concatenate([fold.target for fold in valid])
-    return target, np.concatenate(weights), np.repeat(np.arange(len(valid)), sizes)
+    return target, np.concatenate(weights)
 
 
 def _sample_rows(weights: np.ndarray) -> np.ndarray:
@@ -110,12 +107,12 @@ def _sample_rows(weights: np.ndarray) -> np.ndarray:
 
 def _selection_problem(
     candidates: Sequence[TrialOutcome], folds: SplitFolds, metric: str
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, Loss]:
+) -> tuple[np.ndarray, np.ndarray, Loss]:
     """(candidates, rows) values that average as predictions do, and the loss of such a value.
 
     Classes are selected by log loss whatever the metric: ranks and counts are noisier.
     """
-    target, weights, fold_numbers = _validation_truth(folds)
+    target, weights = _validation_truth(folds)
     rows = _sample_rows(weights)
     predictions = [np.asarray(candidate.out_of_fold) for candidate in candidates]
     loss: Loss
@@ -125,18 +122,17 @@ def _selection_problem(
     else:
         values = np.array([p[rows] - target[rows] for p in predictions], np.float32)
         loss = np.abs if metric == "mae" else np.square
-    return values, (weights[rows] / weights.max()).astype(np.float32), fold_numbers[rows], loss
+    return values, (weights[rows] / weights.max()).astype(np.float32), loss
 
 
 def _negative_log(probabilities: np.ndarray) -> np.ndarray:
     return -np.log(probabilities)
 
 
-def bagged_selection(
-    values: np.ndarray, row_weights: np.ndarray, fold_numbers: np.ndarray, loss: Loss
-) -> np.ndarray:
-    """The mean of selections that each leave out one fold, so that no lucky fold decides."""
-    bags = [fold_numbers != fold for fold in np.unique(fold_numbers)]
+def bagged_selection(values: np.ndarray, row_weights: np.ndarray, loss: Loss) -> np.ndarray:
+    """The mean of selections that each leave out some rows, so that no lucky ones decide."""
+    parts = np.arange(len(row_weights)) * _BAGS // len(row_weights)
+    bags = [parts != part for part in range(_BAGS)]
     return np.mean([_select(values[:, bag], row_weights[bag], loss) for bag in bags], axis=0)
 
 
@@ -156,7 +152,7 @@ def _select(values: np.ndarray, row_weights: np.ndarray, loss: Loss) -> np.ndarr
 
 def _temperature(probabilities: np.ndarray, folds: SplitFolds) -> float:
     """Averaging makes probabilities timid. Returns 1 unless the evidence for a change is clear."""
-    target, weights, _ = _validation_truth(folds)
+    target, weights = _validation_truth(folds)
     rows = _sample_rows(weights)
     sample, truth = probabilities[rows], (np.arange(len(rows)), target[rows])
     shares = weights[rows] / weights[rows].sum()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,8 +12,22 @@ from automl.contract.cells import MatrixCells, SelectedCells
 from automl.contract.fold import Fold, Task
 from automl.contract.metric import Metric
 from automl.contract.table import Table
-from automl.search.splits import Splits
+from automl.search.splits import RowPair, Splits
 from automl.tables.problem import Problem
+
+
+class Thinning(NamedTuple):
+    """What a search in a hurry leaves out: all but the last folds, and some training rows."""
+
+    folds: int
+    row_share: float = 1.0
+
+    def apply(self, pairs: list[RowPair]) -> list[RowPair]:
+        random = np.random.default_rng(0)
+        return [
+            (train[random.random(len(train)) < self.row_share], valid)
+            for train, valid in pairs[-self.folds :]
+        ]
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,13 +40,16 @@ class SearchData:
     task: Task
     n_classes: int
     splits: Splits
+    thinning: Thinning | None = None
 
     @classmethod
-    def of(cls, problem: Problem, splits: Splits) -> SearchData:
+    def of(cls, problem: Problem, splits: Splits, thinning: Thinning | None = None) -> SearchData:
         table = problem.table
         rows = table.sparse().tocsr() if table.is_sparse else np.ascontiguousarray(table.dense())
         table = Table.from_array(rows, table.columns)
-        return cls(table, problem.y, problem.weights, problem.task, problem.n_classes, splits)
+        return cls(
+            table, problem.y, problem.weights, problem.task, problem.n_classes, splits, thinning
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +76,8 @@ class SplitFolds:
         if data.task == "regression":
             self.offset, self.scale = _location_and_spread(self.truth(self._train_rows))
         pairs = data.splits.inner(split)
+        if data.thinning:
+            pairs = data.thinning.apply(pairs)
         self.inner = [
             (self._fold(self._select(train), train), self._fold(self._copy(valid), valid))
             for train, valid in pairs

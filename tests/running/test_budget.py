@@ -8,13 +8,14 @@ from itertools import count
 import pytest
 
 from automl.records.store import Store
-from automl.records.types import TrialOutcome
+from automl.records.types import ALL_ROWS, TrialOutcome
 from automl.registry import load_registry, read_plugin_files
 from automl.running.contest import Goal, make_contest
 from automl.running.progress import Progress
 from automl.running.scheduler import Scheduler
 from automl.running.search import Search
 from automl.running.settings import Settings
+from automl.search.folds import SplitFolds
 from automl.search.workbench import Failure
 from automl.tables.loading import load_problem
 from automl.tables.problem import TableOptions
@@ -26,8 +27,8 @@ class Simulation:
 
     slots = 2
 
-    def __init__(self, costs):
-        self.costs, self.now, self.spent = costs, 0.0, Counter()
+    def __init__(self, costs, errors):
+        self.costs, self.errors, self.now, self.spent = costs, errors, 0.0, Counter()
 
     def drive(self, next_order, tick):
         running, serial = [], count()
@@ -42,7 +43,12 @@ class Simulation:
                 return
             self.now, _, _, seconds, order = heapq.heappop(running)
             self.spent[order.job.algorithm] += seconds
-            fields = {"fold_scores": [1.0], "elapsed_seconds": seconds, "suggested": {"p": [0, ""]}}
+            error = self.errors.get(order.job.algorithm, 1.0)
+            fields = {
+                "fold_scores": [error],
+                "elapsed_seconds": seconds,
+                "suggested": {"p": [0, ""]},
+            }
             killed = seconds == order.kill_after
             outcome = TrialOutcome(order.job.record("ok", **fields))
             order.finish(Failure("unfinished", "") if killed else outcome)
@@ -50,12 +56,12 @@ class Simulation:
 
 @pytest.fixture
 def simulate(monkeypatch):
-    def run(costs, budget):
-        simulation = Simulation({"baseline": 0.001, **costs})
+    def run(costs, budget, errors=None):
+        simulation = Simulation({"baseline": 0.001, **costs}, errors or {})
         registry = load_registry(read_plugin_files([PLUGIN]))
         problem = load_problem(line_table(), TableOptions(target="y"))
         settings = Settings(list(costs), time_budget=budget, outer_folds=3, repeats=1)
-        contest, _ = make_contest("t", problem, settings, Goal(True, True), registry)
+        contest, _ = make_contest("t", problem, settings, Goal(errors is None, True), registry)
         search = Search([contest], registry, store := Store(), Progress())
         with monkeypatch.context() as patch:
             patch.setattr(time, "monotonic", lambda: simulation.now)
@@ -81,6 +87,23 @@ def test_an_algorithm_too_slow_for_the_budget_does_not_starve_the_others(simulat
     simulation, search = simulate({"hangs": 600, "line": 0.1}, budget=20)
     assert simulation.now < 20.5
     assert all(bool(study.trials) == (study.algorithm != "hangs") for study in search.studies)
+
+
+def test_for_one_model_the_time_goes_to_the_algorithms_that_lead(simulate):
+    errors = {"line": 1.0, "other_line": 1.02, "chatty": 1.5}
+    spent = simulate(dict.fromkeys(errors, 0.3), budget=6, errors=errors)[0].spent
+    assert min(spent["line"], spent["other_line"]) > 8 * spent["chatty"] > 0
+
+
+@pytest.mark.parametrize(
+    ("budget", "folds", "rows"), [(60, 5, 80_000), (1, 2, 90_000), (0.03, 1, 36_000)]
+)
+def test_a_short_budget_gives_up_folds_and_then_rows(budget, folds, rows):
+    problem = load_problem(line_table(100_000), TableOptions(target="y"))
+    settings = Settings(time_budget=budget, jobs=1)
+    _, data = make_contest("t", problem, settings, Goal(False, True), load_registry())
+    sizes = [train.table.n_rows for train, _ in SplitFolds(data, ALL_ROWS).inner]
+    assert sizes == pytest.approx([rows] * folds, rel=0.02)
 
 
 def test_a_trial_that_the_budget_ends_never_wins(tmp_path, monkeypatch, fits):
