@@ -96,8 +96,8 @@ def read_baseline(path: Path) -> Baseline:
     if fields.pop(_MARK) != _VERSION:
         raise InputError(f"{path} was written by a newer automl. Upgrade automl-suite.")
     try:
-        tables = {name: _table(table) for name, table in fields["tables"].items()}
-        baseline = Baseline(**fields | {"tables": tables})
+        tables = {name: _table(table) for name, table in fields.pop("tables").items()}
+        baseline = Baseline(**fields, tables=tables)
         if not (tables and isinstance(baseline.machine, dict) and type(baseline.margins) is list):
             raise ValueError("its tables, machine or margins are lost")
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -106,7 +106,7 @@ def read_baseline(path: Path) -> Baseline:
 
 
 def _table(fields: dict[str, Any]) -> GatedTable:
-    algorithms = {name: Measured(**entry) for name, entry in fields["algorithms"].items()}
+    algorithms = {name: Measured(**entry) for name, entry in fields.pop("algorithms").items()}
     if len({np.shape(measured.scores) for measured in algorithms.values()}) != 1:
         raise ValueError("a table lacks some scores")
     for name, measured in algorithms.items():
@@ -119,7 +119,7 @@ def _table(fields: dict[str, Any]) -> GatedTable:
                 raise ValueError(f"{name} lacks some settings")
             if not (2 <= len(costs) <= scores.size and (np.isfinite(costs) & (costs > 0)).all()):
                 raise ValueError(f"{name} lacks some timings")
-    return GatedTable(**fields | {"algorithms": algorithms})
+    return GatedTable(**fields, algorithms=algorithms)
 
 
 def write_baseline(baseline: Baseline, path: Path) -> None:

@@ -114,7 +114,7 @@ class _Check:
                 costs = CostRounds(laboratory, judge, other, self.say).run(reproduced)
         found |= {pair: [finding, *costs.get(pair, ())] for pair, finding in quality.items()}
         for pair, failure in laboratory.failures.items():
-            found[pair] = [*found.get(pair, ()), failed(pair, failure.status, failure.message)]
+            found[pair] = [failed(pair, failure.status, failure.message)]
         findings = [finding for pair in self.baseline.pairs for finding in found[pair]]
         if note := judge.hardware_note:
             self.notes.append(f"{note} Use --against to time both versions on this machine.")

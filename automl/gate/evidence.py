@@ -63,7 +63,7 @@ def error_change(before: np.ndarray, after: np.ndarray, constant_error: float) -
     scale = error_scale(before, constant_error)
     count, n_splits = after.shape
     differences = (after - before[:count]) / scale
-    squares = count * differences.var(axis=0) + (before / scale).var(axis=0, ddof=1)
+    squares = count * differences.var(axis=0) + 2 * (before / scale).var(axis=0, ddof=1)
     parts = (Spread(square / count**2 / n_splits**2, count) for square in squares)
     return combined(float(differences.mean()), parts)
 

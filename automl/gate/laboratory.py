@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict, deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -59,10 +59,7 @@ class Laboratory:
             with laboratory.executor as executor:
                 for case in cases.values():
                     executor.share(case.contest.data_key, case.data)
-                # What has to be compiled is compiled once. A failure shows again in the refits.
-                tasks = ((a, cases[name].record.task) for name, a in settings if a != ENSEMBLE)
-                jobs_once = (WarmUpJob(*task) for task in dict.fromkeys(tasks))
-                executor.run_all(Order(job, lambda result: None) for job in jobs_once)
+                executor.run_all(laboratory._warm_ups(settings))  # so that each compiles once
                 yield laboratory
 
     def scores(self, pair: Pair) -> list[list[float]]:
@@ -123,9 +120,18 @@ class Laboratory:
     def _setting(self, pair: Pair, split: int) -> Params:
         return self.settings[pair][split % len(self.settings[pair])]
 
-    def timers(self, **changes: Any) -> ProcessExecutor:
-        """New workers to time in, with these changes to their setup."""
-        return ProcessExecutor(replace(self.setup, **changes), _TIMING_PROCESSES)
+    @contextmanager
+    def timers(self, pairs: Iterable[Pair], **changes: Any) -> Iterator[ProcessExecutor]:
+        """New workers, with these changes to their setup, ready to time these pairs."""
+        with ProcessExecutor(replace(self.setup, **changes), _TIMING_PROCESSES) as executor:
+            orders = self._warm_ups(pairs)
+            executor.run_all(order for order in orders for _ in range(_TIMING_PROCESSES))
+            yield executor
+
+    def _warm_ups(self, pairs: Iterable[Pair]) -> list[Order]:
+        """Their failures are not heeded, for they show again in the fits."""
+        tasks = ((a, self.cases[name].record.task) for name, a in pairs if a != ENSEMBLE)
+        return [Order(WarmUpJob(*task), lambda result: None) for task in dict.fromkeys(tasks)]
 
     def time(
         self, fits: Mapping[Pair, int], sides: Sequence[tuple[ProcessExecutor, Costs]]
@@ -147,5 +153,5 @@ class Laboratory:
                     elif executor is sides[0][0]:
                         self.failures[pair] = result
                     else:
-                        text = f"The other environment could not time it: {result.message}"
+                        text = f"The other environment, which needs automl too, failed: {result.message}"
                         self.failures[pair] = Failure("unfinished", text, result.traceback)

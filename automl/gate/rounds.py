@@ -20,16 +20,17 @@ from automl.running.processes import ProcessExecutor
 _EARLY_P_VALUE = FALSE_ALARM_RATE / 100
 #: Errors this close are the same models, up to rounding.
 _SAME_ERROR = 1e-4
-#: Other models take other times, so one timed fit says little about them.
-_FITS_OF_OTHER_MODELS = 4
-_GROWTH_IN_FITS = 4
+#: The first round's timed fits. Other models than the recorded ones take other times.
+_FITS_OF_SAME_MODELS, _FITS_OF_OTHER_MODELS = 2, 4
+_GROWTH_IN_FITS = 3
 
 
 def judge_quality(
     laboratory: Laboratory, judge: BaselineJudge, say: Callable[[str], None]
 ) -> tuple[dict[Pair, Finding], set[Pair]]:
     """Each pair's finding, and the pairs that gave their recorded scores again."""
-    recorded, findings, reproduced = judge.baseline.pairs, {}, set()
+    recorded, reproduced = judge.baseline.pairs, set()
+    findings: dict[Pair, Finding] = {}
     wanted = dict.fromkeys(laboratory.settings, 1)
     while wanted:
         say(f"Refitting {len(wanted)} of {len(recorded)} entries{' again' * bool(findings)}.")
@@ -82,12 +83,15 @@ class CostRounds:
         }
 
     def run(self, reproduced: Collection[Pair]) -> dict[Pair, list[Finding]]:
-        first = {p: 1 if p in reproduced else _FITS_OF_OTHER_MODELS for p in self.recorded}
+        first = {
+            p: _FITS_OF_SAME_MODELS if p in reproduced else _FITS_OF_OTHER_MODELS
+            for p in self.recorded
+        }
         findings = self._rounds(self.laboratory.executor, first)
         worse = [pair for pair, found in findings.items() if any(f.status for f in found)]
         if worse:
             self.say(f"Confirming {len(worse)} of them in new processes.")
-            with self.laboratory.timers() as executor:
+            with self.laboratory.timers(worse) as executor:
                 again = self._rounds(executor, {pair: len(self.recorded[pair]) for pair in worse})
             for pair, found in again.items():
                 both = zip(findings[pair], found, strict=True)
@@ -99,10 +103,13 @@ class CostRounds:
     ) -> dict[Pair, list[Finding]]:
         after: Costs = {}
         before: Costs = {} if self.other else self.recorded
-        findings, sides = {}, [(executor, after)]
+        findings: dict[Pair, list[Finding]] = {}
+        sides = [(executor, after)]
         with ExitStack() as stack:
             if self.other:
-                sides.append((stack.enter_context(self.laboratory.timers(**self.other)), before))
+                sides.append(
+                    (stack.enter_context(self.laboratory.timers(wanted, **self.other)), before)
+                )
             while wanted:
                 fits = {
                     pair: min(count, len(self.recorded[pair])) for pair, count in wanted.items()

@@ -27,7 +27,7 @@ from automl.records.types import ENSEMBLE, RunRecords
 from automl.registry import Registry
 from automl.running import provenance
 from automl.running.intake import Intake
-from automl.running.progress import Progress
+from automl.running.progress import Progress, ShownProgress
 from automl.running.sources import Request, Source
 from automl.search.workbench import Failure
 from automl.statistics.entries import Entry, collect_entries
@@ -77,7 +77,9 @@ class BaselineSaver:
             plan = Baseline(self._margins_in_use(tables), plugins, {}, {}, tables)
             baseline, failures = measure(plan, cases, request.registry, request.settings.jobs)
         for pair, failure in failures.items():
-            progress.say(f"No baseline: {pair.algorithm} on {pair.dataset}: {failure.message}")
+            ShownProgress().say(
+                f"No baseline: {pair.algorithm} on {pair.dataset}: {failure.message}"
+            )
         if not failures:
             write_baseline(baseline, self.path)
             progress.say(f"Wrote {self.path}. Commit it, and run `automl check` on it in CI.")
