@@ -89,7 +89,7 @@ class Estimator(BaseEstimator, ABC):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        self.__dict__.update(state)
         if "_model" in state:
             self._model = pickle.loads(state["_model"])
 

@@ -27,7 +27,7 @@ def as_features(X: Any) -> Any:
     if (named := with_names(X)) is not X:
         return as_features(named)
     if isinstance(X, np.ma.MaskedArray):
-        X = X.astype(np.float64).filled(np.nan)
+        X = np.ma.filled(X.astype(np.float64), np.nan)
     if isinstance(X, list | tuple):
         X = _as_array(X)
     X = check_array(X, accept_sparse=["csr", "csc"], dtype=None, ensure_all_finite=False)

@@ -32,7 +32,7 @@ class _OneAlgorithm(Estimator):
         random_state: Any = None,
         **params: Any,
     ) -> None:
-        vars(self).update(
+        self.__dict__.update(
             algorithm=algorithm, n_jobs=n_jobs, random_state=random_state, _params=params
         )
 
@@ -48,7 +48,7 @@ class _OneAlgorithm(Estimator):
         train = Fold(problem.table, problem.y, problem.task, problem.n_classes, weights)
         model = algorithm.fit(train, None, {**algorithm.defaults, **self._params}, context)
         self._keep(problem, model, y)
-        vars(self).update(_fitted_setting=(algorithm.name, dict(self._params)), _details=None)
+        self.__dict__.update(_fitted_setting=(algorithm.name, dict(self._params)), _details=None)
         return self
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -57,7 +57,7 @@ class _OneAlgorithm(Estimator):
     def set_params(self, **params: Any) -> Self:
         """Names are checked by `fit`, since the algorithm that they belong to may yet change."""
         own = {name: params.pop(name) for name in _OWN_PARAMS if name in params}
-        vars(self).update(own, _params=self._params | params)
+        self.__dict__.update(own, _params=self._params | params)
         return self
 
     def _find_algorithm(self) -> Algorithm:
@@ -97,7 +97,7 @@ class _OneAlgorithm(Estimator):
             return {}
         if self._details is None:
             details = {f"{name}_": value for name, value in self._model.details().items()}
-            vars(self).update(_details=details)
+            self.__dict__.update(_details=details)
         return self._details
 
     def __getattr__(self, name: str) -> Any:

@@ -69,8 +69,8 @@ def _writer(out: Path | None) -> Iterator[WriteBatch]:
         file: IO[Any]
         if out is None:
             file = sys.stdout
-        elif out.exists() and not out.is_file():  # a pipe or a device cannot be replaced
-            file = stack.enter_context(out.open("wb"))
+        elif _is_stream(out):
+            file = stack.enter_context(out.open("ab"))
         else:
             out.parent.mkdir(parents=True, exist_ok=True)
             file = stack.enter_context(replacing(out.resolve()))
@@ -79,6 +79,12 @@ def _writer(out: Path | None) -> Iterator[WriteBatch]:
         else:
             batches = count()
             yield lambda frame: write_csv(frame, file, header=next(batches) == 0)
+
+
+def _is_stream(out: Path) -> bool:
+    """A pipe or a device, or a name like /dev/stdout for a file that the shell has open."""
+    names_descriptor = out.absolute().parent in (Path("/dev"), Path("/dev/fd"))
+    return out.exists() and (names_descriptor or not out.is_file())
 
 
 def _parquet_writer(file: IO[Any], stack: ExitStack) -> WriteBatch:

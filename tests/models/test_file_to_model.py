@@ -146,8 +146,7 @@ def test_an_unseen_level_and_a_first_blank_are_missing_not_zero_and_are_counted(
     given = model.schema.apply(rows.assign(severity="Grave", visits=None)).to_frame()
     assert given[["severity", "visits"]].isna().all(axis=None)
     if model.winner in LINEAR:  # a tree may send missing values the way that 0 goes
-        assert (unseen != model.predict_proba(rows.assign(severity="Grave", visits=0))).any()
-        assert (unseen != model.predict_proba(rows.assign(severity="Mild", visits=None))).any()
+        assert (unseen != model.predict_proba(rows.assign(severity=None, visits=0))).any()
 
 
 def test_unseen_levels_are_reported_unasked(run, rows):

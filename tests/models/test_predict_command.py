@@ -80,6 +80,15 @@ def test_it_never_overwrites_its_input(predict, new, link):
     assert "overwrite the input" in message
 
 
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd")
+def test_a_file_named_by_its_descriptor_is_added_to_and_not_replaced(predict, new):
+    log = new.with_name("log.txt")
+    log.write_text("earlier\n")
+    with log.open("a") as file:
+        assert predict(new, "--out", f"/dev/fd/{file.fileno()}")[0] == 0
+    assert log.read_text().startswith("earlier\nprediction,")
+
+
 def test_a_bad_cell_far_down_is_placed_and_the_earlier_output_survives(predict, new):
     new.write_text("age,city,spend\n" + "30,Oslo,1.000000001\n" * 600_000 + "3-4-5,Oslo,1\n")
     out = new.with_name("scored.csv")
