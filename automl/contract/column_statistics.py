@@ -11,7 +11,7 @@ from automl.contract.table import Table
 
 # Beyond this a square overflows, so the cell counts as missing, as infinity does.
 _LARGEST_CELL = 1e150
-_CELLS_A_CHUNK = 2**17
+_CELLS_A_CHUNK = 2**16
 _ROUNDING = 4 * np.finfo(np.float64).eps
 
 
@@ -33,7 +33,7 @@ def missing_cells(cells: np.ndarray) -> np.ndarray | None:
 def small_chunks(table: Table) -> Iterator[tuple[slice, np.ndarray]]:
     """Rows, and their cells as a float64 matrix that fits the processor's cache."""
     start = 0
-    for chunk in table.chunks(max(32, _CELLS_A_CHUNK // max(1, table.n_columns))):
+    for chunk in table.chunks(max(16, _CELLS_A_CHUNK // max(1, table.n_columns))):
         yield slice(start, start + chunk.n_rows), np.asarray(chunk.dense(), np.float64)
         start += chunk.n_rows
 
@@ -50,11 +50,15 @@ class MomentSums:
         self._origins = np.full(n_columns, np.nan)
         self._sums, self._squares, self._lost = np.zeros((3, n_columns))
         self._total = 0.0
+        self._seems_clean = False
 
     def add(self, cells: np.ndarray, weights: np.ndarray | None) -> None:
         if weights is not None and not weights.all():
             cells, weights = cells[weights > 0], weights[weights > 0]
         if not cells.size:
+            return
+        self._total += len(cells) if weights is None else weights.sum()
+        if self._seems_clean and self._add_distances(cells - self._origins, weights, _LARGEST_CELL):
             return
         missing = missing_cells(cells)
         self._find_origins(cells, missing)
@@ -62,10 +66,19 @@ class MomentSums:
         if missing is not None:
             distances[missing] = 0
             self._lost += _weigh(missing, weights).sum(axis=0)
+        self._add_distances(distances, weights, np.inf)
+        self._seems_clean = missing is None
+
+    def _add_distances(
+        self, distances: np.ndarray, weights: np.ndarray | None, limit: float
+    ) -> bool:
+        """Unless their squares pass `limit`, which is the cheapest test for a missing cell."""
         weighted = _weigh(distances, weights)
-        self._sums += np.einsum("ij->j", weighted)
-        self._squares += np.einsum("ij,ij->j", weighted, distances)
-        self._total += len(cells) if weights is None else weights.sum()
+        squares = np.einsum("ij,ij->j", weighted, distances)
+        if is_usable := bool(squares.max() <= limit):
+            self._sums += np.einsum("ij->j", weighted)
+            self._squares += squares
+        return is_usable
 
     def moments(self) -> Moments:
         shifts = self._sums / _present(self._total, self._lost)
@@ -99,38 +112,45 @@ def canonical(matrix: Any) -> Any:
     return matrix
 
 
-def entry_positions(matrix: Any, axis: int) -> np.ndarray:
-    """The row (axis 0) or the column (axis 1) of each entry of a CSR or CSC matrix."""
-    if (matrix.format == "csr") == (axis == 1):
+def entry_columns(matrix: Any) -> np.ndarray:
+    """The column of each entry of a CSR or CSC matrix."""
+    if matrix.format == "csr":
         return matrix.indices
-    return np.repeat(np.arange(matrix.shape[axis]), np.diff(matrix.indptr))
+    return np.repeat(np.arange(matrix.shape[1]), np.diff(matrix.indptr))
+
+
+def with_entries(matrix: Any, entries: np.ndarray) -> Any:
+    """A CSR or CSC array with the pattern of `matrix`."""
+    from scipy.sparse import csc_array, csr_array
+
+    kind = csr_array if matrix.format == "csr" else csc_array
+    return kind((entries, matrix.indices, matrix.indptr), matrix.shape)
 
 
 def sparse_moments(matrix: Any, weights: np.ndarray | None) -> tuple[Moments, np.ndarray]:
-    """Moments, and the positions of the crowded columns: those that are mostly not zero."""
+    """Moments, and the positions of the columns that lie too far from 0 to be left uncentred."""
     matrix = canonical(matrix)
-    n_rows, n_columns = matrix.shape
-    columns = entry_positions(matrix, 1).astype(np.intp, copy=False)
-    cells = np.asarray(matrix.data, np.float64)
-    total = n_rows if weights is None else weights.sum()
-    entry_weights = None if weights is None else weights[entry_positions(matrix, 0)]
+    row_weights = np.ones(matrix.shape[0]) if weights is None else weights
+    cells, total = np.asarray(matrix.data, np.float64), row_weights.sum()
 
-    def column_sums(values: np.ndarray) -> np.ndarray:
-        weighted = values if entry_weights is None else values * entry_weights
-        return np.bincount(columns, weighted, n_columns).astype(np.float64, copy=False)
+    def column_sums(entries: np.ndarray) -> np.ndarray:
+        return with_entries(matrix, entries).T @ row_weights
 
-    present, lost = total, np.zeros(n_columns)
+    present, lost = total, np.zeros(matrix.shape[1])
     if (missing := missing_cells(cells)) is not None:
-        cells, lost = np.where(missing, 0, cells), column_sums(missing)
+        cells, lost = np.where(missing, 0, cells), column_sums(missing * 1.0)
         present = _present(total, lost)
-    sums = column_sums(cells)
+    sums, deviations = column_sums(cells), column_sums(cells * cells)
     means = sums / present
-    deviations = np.sqrt(np.maximum(column_sums(cells * cells) - means * sums, 0) / total)
-    # Those sums cancel in a crowded column, which costs little more to hold dense.
-    crowded = np.flatnonzero(np.bincount(columns, entry_weights, n_columns) > total / 2)
-    if len(crowded):
-        exact = MomentSums(len(crowded))
-        for rows, chunk in small_chunks(Table.from_array(matrix[:, crowded])):
+    sums *= means
+    deviations -= sums
+    # That difference cancels in such a column, which has few zeros and so costs little dense.
+    distant = np.flatnonzero(deviations < np.multiply(sums, 1e-3, out=sums))
+    deviations[distant] = 0
+    np.sqrt(np.divide(deviations, total, out=deviations), out=deviations)
+    if len(distant):
+        exact = MomentSums(len(distant))
+        for rows, chunk in small_chunks(Table.from_array(matrix[:, distant])):
             exact.add(chunk, None if weights is None else weights[rows])
-        means[crowded], deviations[crowded], _ = exact.moments()
-    return Moments(means, deviations, lost), crowded
+        means[distant], deviations[distant], _ = exact.moments()
+    return Moments(means, deviations, lost), distant

@@ -12,11 +12,12 @@ import numpy as np
 from automl.contract.column_statistics import (
     MomentSums,
     canonical,
-    entry_positions,
+    entry_columns,
     missing_cells,
     pick,
     small_chunks,
     sparse_moments,
+    with_entries,
 )
 from automl.contract.fold import Fold
 from automl.contract.model import ModelState
@@ -104,7 +105,7 @@ class Preparation:
         return prepared
 
     def sparse(self, table: Table) -> Any:
-        """(rows, width) as a SciPy CSR or CSC array. Mostly-zero outputs are not centred."""
+        """(rows, width) as a SciPy CSR or CSC array. Outputs that have zeros are not centred."""
         from scipy.sparse import vstack
 
         if table.is_sparse and not len(self.categorical):
@@ -184,25 +185,21 @@ class Preparation:
     def _scale_sparse(self, matrix: Any) -> Any:
         from scipy import sparse
 
-        def like_matrix(entries: np.ndarray) -> Any:
-            kind = sparse.csr_array if matrix.format == "csr" else sparse.csc_array
-            return kind((entries, matrix.indices, matrix.indptr), matrix.shape)
-
-        n_numeric, columns = len(self.numeric), entry_positions(matrix, 1)
-        cells = np.asarray(matrix.data, np.float64)
+        n_numeric, cells = len(self.numeric), np.asarray(matrix.data, np.float64)
         if (missing := missing_cells(cells)) is not None:
-            cells = np.where(missing, self.means[columns], cells)
+            cells = np.where(missing, self.means[entry_columns(matrix)], cells)
+        scaled = with_entries(matrix, cells)
         if len(self.centred):
             shifts = np.zeros((1, n_numeric))
             shifts[0, self.centred] = self.means[self.centred]
-            ones = sparse.csr_array(np.ones((matrix.shape[0], 1)))
-            matrix_of_cells = like_matrix(cells) - ones @ sparse.csr_array(shifts)
-            scaled = matrix_of_cells @ sparse.diags_array(self.factors[:n_numeric])
-        else:
-            scaled = like_matrix(cells * self.factors.take(columns))
+            scaled = scaled - sparse.csr_array(np.ones((matrix.shape[0], 1))) @ sparse.csr_array(
+                shifts
+            )
+        entries = self.factors[entry_columns(scaled)]
+        scaled.data = np.multiply(entries, scaled.data, out=entries)
         if not len(self.flagged):
             return scaled
-        flags = like_matrix(np.zeros(len(cells)) if missing is None else missing * 1.0)
+        flags = with_entries(matrix, np.zeros(len(cells)) if missing is None else missing * 1.0)
         flags = flags[:, self.flagged] @ sparse.diags_array(self.factors[n_numeric:])
         return sparse.hstack([scaled, flags], format=matrix.format)
 
@@ -227,7 +224,7 @@ def _learn(train: Fold, max_levels: int | None, scale_indicators: bool) -> Prepa
         numeric, categorical = np.flatnonzero(~has_levels), np.flatnonzero(has_levels)
         sums, level_weights = _scan(train, numeric, categorical)
         moments, centred = sums.moments(), np.arange(len(numeric))
-    flagged = np.flatnonzero(moments.missing_weights)
+    flagged = np.flatnonzero(moments.missing_weights > 0)
     commonest = np.argsort(-level_weights, kind="stable")[:max_levels]
     kept = np.sort(commonest[level_weights[commonest] > 0])
     level_outputs = np.full(len(level_weights), -1)
@@ -236,9 +233,10 @@ def _learn(train: Fold, max_levels: int | None, scale_indicators: bool) -> Prepa
     spreads = np.sqrt(np.where(shares < 1 - 1e-12, shares * (1 - shares), 0))
     if not scale_indicators:
         shares, spreads = np.zeros_like(shares), np.ones_like(shares)
-    means = np.concatenate([moments.means, shares])
-    factors = np.concatenate([moments.deviations, spreads])
-    factors = (factors > 0) / np.maximum(factors, np.finfo(np.float64).tiny)
+    means, factors = moments.means, moments.deviations
+    if len(shares):
+        means, factors = np.append(means, shares), np.append(factors, spreads)
+    np.divide(factors > 0, factors + np.finfo(np.float64).tiny, out=factors)
     return Preparation(
         table.columns, numeric, categorical, flagged, centred, level_outputs, means, factors
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from joblib import parallel_config
 from scipy.special import softmax
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
@@ -112,7 +113,8 @@ class SklearnAdapter:
         if train.n_classes:
             classes, target = np.unique(target, return_inverse=True)
         if len(classes) != 1:
-            estimator.fit(features, target, **weight_params)
+            with parallel_config("threading", n_jobs=context.threads):
+                estimator.fit(features, target, **weight_params)
         return SklearnModel(estimator, encoder, classes, train.n_classes)
 
     @property
@@ -127,11 +129,10 @@ class SklearnAdapter:
                 raise unknown_name("parameter", name, own)
         unseeded = [name for name in _named(own, "random_state") if own[name] is None]
         settings = dict.fromkeys(unseeded, context.seed)
-        # None already means one thread to scikit-learn, which deprecates some `n_jobs`.
+        # In scikit-learn, which deprecates some `n_jobs`, None defers to `parallel_config`.
         for name in _named(own, "n_jobs"):
             owner = own.get(name.rpartition("__")[0], estimator)
-            is_serial = own[name] is None and type(owner).__module__.startswith("sklearn.")
-            if context.threads > 1 or not is_serial:
+            if own[name] is not None or not type(owner).__module__.startswith("sklearn."):
                 settings[name] = context.threads
         chosen = {name: value for name, value in params.items() if name in own}
         return estimator.set_params(**settings | chosen)
@@ -169,5 +170,7 @@ def _rows_by_weight(weights: np.ndarray, seed: int) -> np.ndarray:
     count = np.count_nonzero(weights)
     if weights.sum() > max(4 * count, _FEWEST_RESAMPLED_ROWS) or (weights % 1).any():
         weights = weights * (count / weights.sum())
-    ends = np.floor(np.cumsum(weights) + np.random.default_rng(seed).random())
-    return np.repeat(np.arange(len(weights)), np.diff(ends, prepend=0).astype(np.intp))
+    rng = np.random.default_rng(seed)
+    order = rng.permutation(len(weights))
+    ends = np.floor(np.cumsum(weights[order]) + rng.random())
+    return np.sort(np.repeat(order, np.diff(ends, prepend=0).astype(np.intp)))

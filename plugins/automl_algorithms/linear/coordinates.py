@@ -7,14 +7,14 @@ curvature without making it dense. Anderson extrapolation follows every few swee
 import numpy as np
 
 from automl_algorithms.jit import kernel
-from automl_algorithms.linear.local_model import LocalModel
+from automl_algorithms.linear.local_model import LocalModel, Step
 from automl_algorithms.linear.vectors import add_scaled, dot, shrink
 
 _SWEEPS_A_ROUND = 6
 
 
-def coordinate_step(model: LocalModel, target: float, sweeps: float) -> tuple[np.ndarray, bool]:
-    """The step, and whether the model's violation fell to `target` within so many sweeps."""
+def coordinate_step(model: LocalModel, target: float, sweeps: float) -> Step:
+    """Sweep until the model's violation falls to `target`, or so many times."""
     descent = _Descent(model)
     is_solved = descent.sweep(target)
     for _ in range(int(sweeps) // _SWEEPS_A_ROUND):
@@ -22,7 +22,7 @@ def coordinate_step(model: LocalModel, target: float, sweeps: float) -> tuple[np
             break
         descent.extrapolate()
         is_solved = descent.sweep(target)
-    return descent.step(), is_solved
+    return Step(descent.step(), None, is_solved)
 
 
 class _Descent:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import automl
-from automl_algorithms.linear.parallel import map_blocks, sum_blocks
+from automl_algorithms.linear.parallel import add_multiple, map_blocks, sum_blocks
 
 _SMALL_CELLS = 2**20
 # Centring after a product, not before, loses this factor in precision.
@@ -94,7 +94,8 @@ class Design:
         if self.factors is not None:
             weights *= self.factors
         if self.offsets is not None:
-            weights -= gradient[:, -1:] * self.offsets
+            for line in gradient:
+                add_multiple(line[:-1], -line[-1], self.offsets)
         return gradient
 
     def block(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
@@ -109,6 +110,27 @@ class Design:
         if self.is_sparse:
             return Design(self.matrix[:, columns].tocsc(), self.offsets[columns])  # type: ignore[index]
         return Design(np.asfortranarray(self.block(slice(None), columns)))
+
+    @cached_property
+    def row_squares(self) -> np.ndarray:
+        """Each standardised row's squared length, for a dense design."""
+        if self.factors is None:
+            return np.einsum("ij,ij->i", self.matrix, self.matrix)
+        factors, offsets, step = self.factors, self.offsets, 1 + 2**16 // self.width
+        assert offsets is not None
+
+        def squares(rows: slice) -> np.ndarray:
+            block = self.matrix[rows]
+            chunks = (block[start : start + step] for start in range(0, len(block), step))
+            return np.concatenate(
+                [
+                    np.square(chunk) @ factors**2 - chunk @ (2 * factors * offsets)
+                    for chunk in chunks
+                ]
+            )
+
+        parts = map_blocks(squares, self.n_rows, self.entries)
+        return np.maximum(np.concatenate(list(parts)) + offsets @ offsets, 0)
 
     @cached_property
     def by_row(self) -> tuple[np.ndarray, ...]:

@@ -21,7 +21,7 @@ from automl_algorithms.linear.stopping import Solution, Stop
 
 _DEFAULT_SHARE_OF_LARGEST_L1 = 0.01
 _REGRESSION_EPOCHS, _CLASS_EPOCHS = 2_000, 200
-_SEARCH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 2e-4, 1e-7
+_SEARCH_TOL, _PATH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 1e-2, 2e-4, 1e-7
 _SMALL_CELLS = 250_000
 
 
@@ -54,8 +54,9 @@ def gd_linear(train: Fold, valid: Fold | None, params: Params, context: FitConte
         epochs = params["epochs"] or (_REGRESSION_EPOCHS if problem.has_gram else _CLASS_EPOCHS)
         stop = Stop(_tolerance(problem, valid, params), epochs, context.deadline)
         solution, costs = descend(problem, reg_lambda, rate, stop)
-    facts = {"cost_history": costs, "learning_rate": float(rate)}
-    return _model(problem, solution, facts | _verdict(solution, stop, valid, "epochs"))
+    if valid is None and (params["epochs"] or params["tol"]):
+        _warn_unless_converged(solution, stop, "epochs")
+    return _model(problem, solution, stop, {"cost_history": costs, "learning_rate": float(rate)})
 
 
 def gd_poly(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
@@ -89,15 +90,17 @@ def _penalised(
         stop = Stop(_tolerance(problem, valid, params), params["max_iter"], context.deadline)
         if valid is None:
             solution = solve_once(problem, penalty, stop)
+            _warn_unless_converged(solution, stop, "max_iter")
         else:
             solution = solve(problem, penalty, stop, warm_start(problem, penalty, stop.deadline))
-        facts = {"reg_lambda": float(reg_lambda), **_verdict(solution, stop, valid, "max_iter")}
+        facts: dict[str, Any] = {"reg_lambda": float(reg_lambda)}
         if params["path"]:
-            if params["tol"] is None:
-                stop = stop._replace(tol=_SEARCH_TOL / 10)
-            facts["path_lambdas"], coefs = coefficient_path(problem, reg_lambda, l1_ratio, stop)
+            rough = stop._replace(
+                tol=params["tol"] or (stop.tol if problem.has_gram else _PATH_TOL)
+            )
+            facts["path_lambdas"], coefs = coefficient_path(problem, reg_lambda, l1_ratio, rough)
             facts["coef_path"] = np.array([problem.loss.published(coef) for coef in coefs])
-    return _model(problem, solution, facts)
+    return _model(problem, solution, stop, facts)
 
 
 def _default_lambda(problem: Problem, l1_ratio: float) -> float:
@@ -117,12 +120,8 @@ def _tolerance(problem: Problem, valid: Fold | None, params: Params) -> float:
     return _SMALL_TOL if is_cheap else _LARGE_TOL
 
 
-def _verdict(solution: Solution, stop: Stop, valid: Fold | None, limit: str) -> dict[str, Any]:
-    """Whether the solver converged. A lone fit also warns; in a search the score speaks."""
-    verdict: dict[str, Any] = {"converged": stop.is_met(solution), "n_iter": solution.n_iter}
-    if solution.optimality is not None:
-        verdict["optimality"] = solution.optimality
-    if valid is None and stop.tol and not verdict["converged"] and not stop.is_late:
+def _warn_unless_converged(solution: Solution, stop: Stop, limit: str) -> None:
+    if stop.tol and not stop.is_met(solution) and not stop.is_late:
         # Users of scikit-learn filter its class, but importing it for a warning costs a second.
         category = getattr(sys.modules.get("sklearn.exceptions"), "ConvergenceWarning", UserWarning)
         warnings.warn(
@@ -131,9 +130,11 @@ def _verdict(solution: Solution, stop: Stop, valid: Fold | None, limit: str) -> 
             category,
             stacklevel=2,
         )
-    return verdict
 
 
-def _model(problem: Problem, solution: Solution, facts: dict[str, Any]) -> LinearModel:
+def _model(problem: Problem, solution: Solution, stop: Stop, facts: dict[str, Any]) -> LinearModel:
+    facts |= {"converged": bool(stop.is_met(solution)), "n_iter": solution.n_iter}
+    if solution.optimality is not None:
+        facts["optimality"] = float(solution.optimality)
     coef = problem.loss.published(solution.coef)
     return LinearModel(problem.train.task, problem.preparation, coef, facts)

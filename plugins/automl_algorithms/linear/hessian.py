@@ -7,31 +7,34 @@ from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.losses import Curvature
 from automl_algorithms.linear.parallel import sum_blocks
 
-_CELLS_A_CHUNK = 2**18
+_CELLS_A_CHUNK = 2**16
 
 
 def hessian(design: Design, curvature: Curvature, free: np.ndarray, most_rows: int) -> np.ndarray:
     """In the coefficients that the mask `free` marks, which must include the intercepts.
 
-    A dense design with more than `most_rows` rows is sampled, the most curved rows first.
+    From a dense design with far more, about `most_rows` rows are sampled by their influence.
     """
     if design.is_sparse:
         return _sparse_hessian(design, curvature, free)
     rows = None
-    if design.n_rows > most_rows:
-        rows, curvature = _sample(curvature, most_rows)
+    if design.n_rows > 2 * most_rows:
+        rows, curvature = _sample(design, curvature, most_rows)
     outputs, columns = np.nonzero(free)
     ends = np.cumsum(free.sum(axis=1))
     roots, size = np.sqrt(curvature.own()), len(columns)
 
     def chunk_hessian(chunk: slice) -> np.ndarray:
         block = design.block(chunk if rows is None else rows[chunk], slice(None))
-        cells = np.vstack([block.T, np.ones(len(block))])
         if curvature.coupling is None:
-            cells = cells if size == len(cells) else cells[columns]
-            cells *= roots[0, chunk]
-            return cells @ cells.T
-        cells = np.ascontiguousarray(cells)[columns]
+            block = block if size > design.width else block[:, columns[:-1]]
+            cells = np.empty_like(block, shape=(len(block), size))
+            np.multiply(block, roots[0, chunk, None], out=cells[:, :-1])
+            cells[:, -1] = roots[0, chunk]
+            return cells.T @ cells
+        cells = np.ones((design.width + 1, len(block)))
+        cells[:-1] = block.T
+        cells = cells[columns]
         coupled = curvature.coupling[outputs, chunk]
         coupled *= cells
         total = -(coupled @ coupled.T)
@@ -47,12 +50,12 @@ def hessian(design: Design, curvature: Curvature, free: np.ndarray, most_rows: i
             total += chunk_hessian(slice(start, min(start + step, block.stop)))
         return total
 
-    return sum_blocks(block_hessian, roots.shape[1], roots.shape[1] * size)
+    return sum_blocks(block_hessian, roots.shape[1], roots.shape[1] * size * (2 + size // 64))
 
 
-def _sample(curvature: Curvature, count: int) -> tuple[np.ndarray, Curvature]:
+def _sample(design: Design, curvature: Curvature, count: int) -> tuple[np.ndarray, Curvature]:
     """A systematic sample, weighted so that its Hessian estimates that of all the rows."""
-    importance = curvature.own().sum(axis=0) + 1e-300
+    importance = curvature.own().sum(axis=0) * (design.row_squares + 1) + 1e-300
     chances = np.minimum(importance * (count / importance.sum()), 1)
     rows = np.flatnonzero(np.diff(np.floor(np.cumsum(chances) + 0.5), prepend=0))
     diagonal, coupling = curvature

@@ -41,6 +41,8 @@ class Loss(ABC):
     origin = 0.0
     #: The size of a typical residual.
     spread = 1.0
+    #: Below this the classes are separated, and an unpenalised fit would only grow its weights.
+    negligible = 1e-6
 
     def __init__(self, shares: np.ndarray) -> None:
         self.shares = shares
@@ -63,6 +65,7 @@ class Loss(ABC):
 
 class Squared(Loss):
     largest_curvature = 1.0
+    negligible = 0.0
 
     def __init__(self, shares: np.ndarray, target: np.ndarray) -> None:
         super().__init__(shares)

@@ -99,4 +99,7 @@ def restore(state: automl.ModelState) -> LinearModel:
         polynomial = Polynomial(*(arrays[_POLYNOMIAL + part.name] for part in fields(Polynomial)))
     facts = {name: arrays.get(name, fact) for name, fact in values["facts"].items()}
     preparation = automl.Preparation.restore(state)
-    return LinearModel(values["task"], preparation, arrays["coef"], facts, polynomial)
+    coef = arrays["coef"]
+    if coef.ndim != 2 or coef.shape[1] != preparation.width + 1:
+        raise ValueError("the coefficients do not match the columns")
+    return LinearModel(values["task"], preparation, coef, facts, polynomial)

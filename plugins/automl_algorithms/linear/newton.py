@@ -8,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from automl_algorithms.linear.design import Design
-from automl_algorithms.linear.local_model import LocalModel
+from automl_algorithms.linear.local_model import LocalModel, Step
 from automl_algorithms.linear.losses import Loss, Squared
+from automl_algorithms.linear.parallel import add_multiple
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.steps import StepFinder
 from automl_algorithms.linear.stopping import Gauge, Solution, Stop
@@ -18,6 +19,8 @@ _WIDEST_UNSCREENED = 400
 # A column is screened out of a round when its gradient is under this share of the L1 strength.
 _SCREEN = 0.8
 _FEWEST_NEWCOMERS = 100
+# A Hessian is kept while steps leave under this share of the violation, and fall under this one.
+_GOOD_PROGRESS, _STALE_AFTER_FALL = 0.3, 0.02
 
 
 class Point(NamedTuple):
@@ -57,11 +60,13 @@ class Newton:
         former = np.inf
         for n_iter in range(self.stop.max_iter + 1):
             reading = self.gauge.read(self.penalty, point.coef, point.gradient)
+            if not any(self.penalty) and point.loss < self.loss.negligible:
+                return Solution(point.coef, 0.0, n_iter), point
             is_over = n_iter == self.stop.max_iter or self.stop.is_late
             if is_over or reading.optimality <= self.stop.tol:
                 break
-            if reading.violation > 0.6 * former:
-                self.steps.sample_more()
+            if reading.violation > _GOOD_PROGRESS * former:
+                self.steps.forget()
             former = reading.violation
             # A quadratic loss is its own model, so one good step beats several rough ones.
             share = 0.1
@@ -80,29 +85,44 @@ class Newton:
             free[:, :-1] = _working_set(
                 point.coef[:, :-1] != 0,
                 np.abs(point.gradient[:, :-1]),
-                self.penalty.l1,
+                _SCREEN * self.penalty.l1,
                 max(_FEWEST_NEWCOMERS, self.design.width),
             )
-        gradient = point.gradient + self.penalty.smooth_gradient(point.coef)
-        curvature = self.loss.curvature(point.predictions)
-        return LocalModel(
-            self.design, self.penalty, point.coef, gradient, curvature, free, self.stop
-        )
+        gradient = self.penalty.smooth_gradient(point.coef)
+        gradient += point.gradient
+        parts = self.design, self.loss, self.penalty
+        return LocalModel(*parts, point.coef, point.predictions, gradient, free, self.stop)
 
-    def _search_line(self, point: Point, step: np.ndarray) -> Point | None:
-        """Halve the step until the objective falls enough. No try costs a pass over the table."""
-        moves, penalised = self.design.scores(step), self.penalty.value(point.coef)
-        promised = np.vdot(point.gradient, step) + self.penalty.value(point.coef + step) - penalised
-        before = point.loss + penalised
-        rounding = 1e-14 * before + 1e-15 * self.loss.spread * before**0.5
-        for _ in range(50):
-            coef, scores = point.coef + step, point.scores + moves
+    def _search_line(self, point: Point, step: Step) -> Point | None:
+        """Shorten the step until the objective falls enough, or lengthen one that fell short.
+
+        No try costs a pass over the table.
+        """
+        moves = self.design.scores(step.coef) if step.scores is None else step.scores
+
+        def attempt(size: float) -> tuple[float, Point]:
+            coef, scores = point.coef.copy(), point.scores + size * moves
+            add_multiple(coef, size, step.coef)
             value, predictions = self.loss.evaluate(scores)
-            if value + self.penalty.value(coef) <= before + 1e-3 * min(promised, 0) + rounding:
-                gradient = self.design.gradient(self.loss.residuals(predictions))
-                return Point(coef, scores, value, predictions, gradient)
-            step, moves, promised = step / 2, moves / 2, promised / 2
-        return None
+            return value + self.penalty.value(coef), Point(coef, scores, value, predictions, coef)
+
+        before, size = point.loss + self.penalty.value(point.coef), 1.0
+        after, best = attempt(size)
+        promised = min(
+            np.vdot(point.gradient, step.coef) + (after - best.loss) - (before - point.loss), 0
+        )
+        rounding = 1e-14 * before + 1e-15 * self.loss.spread * before**0.5
+        while not after <= before + 1e-3 * size * promised + rounding:
+            if (size := size / 2) < 1e-15:
+                return None
+            after, best = attempt(size)
+        # A true quadratic falls by half of what its slope promises. A log loss flattens out.
+        if size == 1 and after - before < 0.55 * promised < -1e-3 * before:
+            while (longer := attempt(size := size * 1.5))[0] < after and size < 4:
+                after, best = longer
+        if size < 1 or before - after > _STALE_AFTER_FALL * before:
+            self.steps.forget()
+        return best._replace(gradient=self.design.gradient(self.loss.residuals(best.predictions)))
 
     def _screen_and_descend(self, point: Point) -> Solution:
         """Solve on the likely columns, then check every column, until none objects."""
@@ -129,6 +149,7 @@ class Newton:
         kept = np.append(columns, -1)
         narrow = replace(self, design=self.design.restricted(columns), stop=stop)
         start = point._replace(coef=point.coef[:, kept], gradient=point.gradient[:, kept])
+        self.steps.forget()
         solution, reached = narrow._descend(start)
         coef = np.zeros(point.coef.shape)
         coef[:, kept] = reached.coef

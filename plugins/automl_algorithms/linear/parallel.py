@@ -14,7 +14,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
-import scipy.linalg  # noqa: F401  (it has a BLAS of its own, which the controller must find)
+from scipy.linalg.blas import daxpy
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
@@ -70,6 +70,12 @@ def map_blocks(work: Callable[[slice], T], length: int, cells: int) -> Iterator[
     blocks = [slice(*ends) for ends in pairwise(length * i // count for i in range(count + 1))]
     pool = _pool.get()
     return pool.map(work, blocks) if pool else map(work, blocks)
+
+
+def add_multiple(total: np.ndarray, scale: float, addend: np.ndarray) -> None:
+    """`total += scale * addend` with no temporary array. `total` must be in C order."""
+    if total.size:
+        daxpy(addend.ravel(), total.ravel(), a=scale)
 
 
 def sum_blocks(work: Callable[[slice], np.ndarray], length: int, cells: int) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.problem import Problem
-from automl_algorithms.linear.solving import is_direct, solve
+from automl_algorithms.linear.solving import solve
 from automl_algorithms.linear.stopping import Stop
 
 _PATH_LENGTH = 30
@@ -37,7 +37,8 @@ def warm_start(problem: Problem, penalty: Penalty, deadline: float) -> np.ndarra
 
     Elastic net borrows the lasso's path. None where a solver gains nothing from a start.
     """
-    if problem.has_gram or is_direct(problem, penalty) or not any(penalty):
+    is_ridge_regression = problem.train.task == "regression" and not penalty.l1
+    if problem.has_gram or is_ridge_regression or not any(penalty):
         return None
     l1_ratio = float(penalty.l1 > 0)
     top = problem.largest_l1 if l1_ratio else problem.top_eigenvalue

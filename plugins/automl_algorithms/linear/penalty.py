@@ -18,7 +18,7 @@ class Penalty(NamedTuple):
         return cls(float(reg_lambda * l1_ratio), float(reg_lambda * (1 - l1_ratio)))
 
     def value(self, coef: np.ndarray) -> float:
-        weights = coef[:, :-1].ravel()
+        weights = coef[:, :-1].reshape(-1)
         value = self.l2 / 2 * (weights @ weights)
         return float(value + self.l1 * np.abs(weights).sum() if self.l1 else value)
 

@@ -11,8 +11,7 @@ import numpy as np
 
 import automl
 
-_MOST_POWERS, _MOST_PAIRED_COLUMNS = 128, 12
-_MOST_ADDED_CELLS, _FEWEST_TERMS = 8_000_000, 32
+_FEWEST_TERMS, _MOST_TERMS, _MOST_ADDED_CELLS = 30, 160, 4_000_000
 # New rows may leave a column's training range by this share of it before they are held back.
 _MARGIN = 0.05
 
@@ -23,7 +22,7 @@ class Polynomial:
 
     `positions` are those columns' in the table, and `means` and `factors` standardise them.
     `terms` has a row (first, power, second) for each term, where `second` is -1 for none.
-    Every numeric column of a dense table is held between `lows` and `highs`.
+    Every numeric column is held between `lows` and `highs`.
     """
 
     positions: np.ndarray
@@ -39,24 +38,17 @@ class Polynomial:
         table, preparation = train.table, automl.Preparation.learn(train)
         if train.weights is not None:
             table = table.take(np.flatnonzero(train.weights))
-        budget = max(_FEWEST_TERMS, _MOST_ADDED_CELLS // table.n_rows)
-        room = max(1, min(_MOST_POWERS, budget * 2 // 3) // (degree - 1)) if degree > 1 else 0
+        # A regression's epochs run on the Gram matrix. With classes, each pays for every term.
+        budget = min(_MOST_TERMS // max(1, train.n_classes), _MOST_ADDED_CELLS // table.n_rows)
+        budget = _FEWEST_TERMS if table.is_sparse else max(budget, _FEWEST_TERMS)
+        room = budget * 2 // 3 // (degree - 1) if degree > 1 else 0
         numeric = preparation.numeric
-        ranked = np.argsort(-relevance[: len(numeric)].round(12), kind="stable")[: 4 * room]
-        cells = _dense_columns(table, numeric[ranked]) if table.is_sparse else table.dense()
-        usable = np.where(np.isfinite(cells), cells, np.nan)
-        bounded = numeric[ranked] if table.is_sparse else np.arange(table.n_columns)
-        lows, highs = np.full(table.n_columns, np.nan), np.full(table.n_columns, np.nan)
-        lows[bounded], highs[bounded] = np.fmin.reduce(usable), np.fmax.reduce(usable)
-        # A column with two values is its own square.
-        is_curved = np.zeros(table.n_columns, bool)
-        is_curved[bounded] = ((usable > lows[bounded]) & (usable < highs[bounded])).any(axis=0)
+        ranked = np.argsort(-relevance[: len(numeric)].round(12), kind="stable")
+        lows, highs, is_curved = _ranges(table)
         chosen = ranked[is_curved[numeric[ranked]]][:room]
         order = np.argsort(chosen)
         terms = [(i, power, -1) for i in range(len(chosen)) for power in range(2, degree + 1)]
-        paired = min(len(chosen), _MOST_PAIRED_COLUMNS)
-        while paired and comb(paired, 2) > min(budget - len(terms), table.n_rows // 2):
-            paired -= 1
+        paired = max(n for n in range(len(chosen) + 1) if len(terms) + comb(n, 2) <= budget)
         terms += [(i, 1, j) for i, j in combinations(np.flatnonzero(order < paired), 2)]
         chosen, margins = chosen[order], _MARGIN * (highs - lows)
         return cls(
@@ -124,6 +116,27 @@ class Polynomial:
             other = standard[j] if j >= 0 else standard[i] if power == 2 else values[place - 1]
             np.multiply(standard[i], other, out=values[place])
         return values
+
+
+def _ranges(table: automl.Table) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each column's least and greatest finite cells, and whether any lies between them.
+
+    If none does, the column has two values at most, and powers add nothing to it.
+    """
+    if not table.is_sparse:
+        cells = table.dense()
+        cells = np.where(np.isfinite(cells), cells, np.float64(np.nan))
+        lows, highs = np.fmin.reduce(cells), np.fmax.reduce(cells)
+        return lows, highs, ((cells > lows) & (cells < highs)).any(axis=0)
+    matrix = table.sparse().tocsc().astype(np.float64)
+    matrix.sum_duplicates()
+    matrix.data[~np.isfinite(matrix.data)] = np.nan
+    lows, highs = matrix.nanmin(axis=0).toarray().ravel(), matrix.nanmax(axis=0).toarray().ravel()
+    counts = np.diff(matrix.indptr)
+    columns = np.repeat(np.arange(table.n_columns), counts)
+    is_curved = (counts < table.n_rows) & (lows < 0) & (highs > 0)
+    is_curved[columns[(matrix.data > lows[columns]) & (matrix.data < highs[columns])]] = True
+    return lows, highs, is_curved
 
 
 def _dense_columns(table: automl.Table, positions: np.ndarray) -> np.ndarray:

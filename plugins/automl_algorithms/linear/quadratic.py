@@ -9,8 +9,8 @@ import numpy as np
 from automl_algorithms.jit import kernel
 from automl_algorithms.linear.vectors import add_scaled, dot, shrink
 
-# A column that the active ones already span gets this share of its length as its pivot.
-_SMALLEST_PIVOT = 1e-12
+# Keeps the factor of a singular Hessian stable. Later rounds take up what it leaves undone.
+_DAMPING = 1e-11
 
 
 def minimise_quadratic(
@@ -78,9 +78,7 @@ def _append(
         factor[i, count] = column[i]
     own = row[active[count]]
     pivot = own - dot(column[:count], column[:count])
-    factor[count, count] = np.sqrt(
-        pivot if pivot > _SMALLEST_PIVOT * own else _SMALLEST_PIVOT * own
-    )
+    factor[count, count] = np.sqrt(abs(pivot + _DAMPING * own))
 
 
 @kernel(fastmath=True)

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy.linalg.lapack import dposv
 
+from automl_algorithms.linear.conjugate import row_space_ridge
 from automl_algorithms.linear.losses import Squared
 from automl_algorithms.linear.newton import Newton, Point
 from automl_algorithms.linear.penalty import Penalty
@@ -13,14 +14,19 @@ from automl_algorithms.linear.stopping import Solution, Stop
 # The normal equation loses twice the digits that the rows would. Past this, they win them back.
 _LARGEST_CONDITION = 1e8
 _REFINEMENTS = 4
+# A matrix of row products costs about as much as one product with the table for so many rows.
+_ROWS_A_PRODUCT = 25
+_PRODUCTS_A_STEP = 20
 
 
 def solve(
     problem: Problem, penalty: Penalty, stop: Stop, start: np.ndarray | None = None
 ) -> Solution:
     """The minimum. An iterative solver begins at `start`, or with every weight at 0."""
-    if is_direct(problem, penalty):
+    if _is_direct(problem, penalty):
         return _by_spectrum(problem, penalty.l2)
+    if _suits_row_space(problem, penalty) and (solution := _in_row_space(problem, penalty, stop)):
+        return solution
     if problem.has_gram:
         return _on_gram(problem, penalty, stop, problem.null_coef if start is None else start)
     design, loss = problem.design, problem.loss
@@ -30,7 +36,12 @@ def solve(
 
 def solve_once(problem: Problem, penalty: Penalty, stop: Stop) -> Solution:
     """For a lone lambda, where Cholesky's factor is far cheaper than a spectrum."""
-    if is_direct(problem, penalty) and penalty.l2 * _LARGEST_CONDITION > problem.width > 0:
+    if _is_direct(problem, penalty) and _suits_row_space(problem, penalty):
+        products = problem.n_rows // _ROWS_A_PRODUCT
+        solution = _in_row_space(problem, penalty, stop, products) if products > 10 else None
+        if solution and (stop.is_met(solution) or stop.is_late):
+            return solution
+    if _is_direct(problem, penalty) and penalty.l2 * _LARGEST_CONDITION > problem.width > 0:
         shifted = problem.smaller_gram.copy()
         np.einsum("ii->i", shifted)[:] += penalty.l2
         _, solved, has_failed = dposv(shifted.T, _right_side(problem), lower=True, overwrite_a=True)
@@ -39,8 +50,36 @@ def solve_once(problem: Problem, penalty: Penalty, stop: Stop) -> Solution:
     return solve(problem, penalty, stop)
 
 
-def is_direct(problem: Problem, penalty: Penalty) -> bool:
+def _is_direct(problem: Problem, penalty: Penalty) -> bool:
     return not penalty.l1 and problem.has_spectrum
+
+
+def _suits_row_space(problem: Problem, penalty: Penalty) -> bool:
+    is_ridge = penalty.l2 > 0 and not penalty.l1
+    return is_ridge and problem.train.task == "regression" and problem.factorises_rows
+
+
+def _in_row_space(
+    problem: Problem, penalty: Penalty, stop: Stop, products: int | None = None
+) -> Solution | None:
+    """Given `products`, it gives up as soon as it is too slow to converge within them."""
+    design, loss, solution = problem.design, problem.loss, None
+    iterates = row_space_ridge(design, loss.shares, _right_side(problem), penalty.l2)
+    for count, (coef, excess) in enumerate(iterates, 1):
+        solution = Solution(coef, abs(excess) ** 0.5, count)
+        if count == 1:
+            first_excess = excess
+        is_hopeless = (
+            products is not None
+            and count >= 4
+            and first_excess * abs(excess / first_excess) ** min(1.3 * products / (count - 1), 20)
+            > stop.tol**2
+        )
+        limit = products or _PRODUCTS_A_STEP * stop.max_iter
+        if stop.is_met(solution) or is_hopeless or count >= limit or stop.is_late:
+            coef[0, -1] = loss.null_intercepts[0] - design.scores(coef)[0] @ loss.shares
+            return solution
+    return None
 
 
 def _right_side(problem: Problem) -> np.ndarray:

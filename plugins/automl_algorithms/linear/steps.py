@@ -1,45 +1,78 @@
 """Finds a Newton step in the way that the problem's shape and conditioning make cheapest."""
 
-import numpy as np
-from scipy.linalg.lapack import dposv
+from __future__ import annotations
 
+import numpy as np
+from scipy.linalg.blas import dger
+from scipy.linalg.lapack import dposv, dpotrs
+
+from automl_algorithms.linear.conjugate import conjugate_step
 from automl_algorithms.linear.coordinates import coordinate_step
 from automl_algorithms.linear.hessian import hessian
-from automl_algorithms.linear.local_model import LocalModel
+from automl_algorithms.linear.local_model import LocalModel, Step
+from automl_algorithms.linear.penalty import length
 from automl_algorithms.linear.quadratic import minimise_quadratic
 
 _LARGEST_HESSIAN = 3_000
 _FEWEST_PASSES, _MOST_PASSES = 16, 600
-_ROWS_A_COEFFICIENT = 50
+# Early Hessians are soon out of date, so they start from a small sample that then grows.
+_FIRST_ROWS_A_COEFFICIENT, _FEWEST_ROWS, _SAMPLE_GROWTH = 10, 400, 2.2
 
 
 class StepFinder:
     """Iterates on the rows until that has cost as much as a Hessian, then keeps to Hessians.
 
-    Costs are counted, not timed, so that the choice is the same in every run.
+    Costs are counted, not timed, so that the choice is the same in every run. A Hessian is kept,
+    with BFGS updates, until `forget` is called.
     """
 
     def __init__(self) -> None:
         self._needs_hessian = False
-        self._sampling = _ROWS_A_COEFFICIENT
+        self._sample_scale = 1.0
+        self._kept: tuple[LocalModel, np.ndarray] | None = None
 
-    def sample_more(self) -> None:
-        """Call when a step disappointed."""
-        self._sampling *= 3
+    def forget(self) -> None:
+        self._kept = None
 
-    def find(self, model: LocalModel, target: float) -> np.ndarray:
-        size = np.count_nonzero(model.free)
-        rows = max(self._sampling * size, 40 * self._sampling)
-        iterate = coordinate_step if model.penalty.l1 else _conjugate_step
-        if size > _LARGEST_HESSIAN:
-            return iterate(model, target, _MOST_PASSES)[0]
-        passes = _hessian_cost(model, size, rows) / _pass_cost(model, size)
-        if passes > _FEWEST_PASSES and not self._needs_hessian:
-            step, is_solved = iterate(model, target, passes)
-            if is_solved or model.stop.is_late:
+    def find(self, model: LocalModel, target: float) -> Step:
+        matrix = self._updated_hessian(model)
+        if matrix is None:
+            size = np.count_nonzero(model.free)
+            rows = int(self._sample_scale * max(_FIRST_ROWS_A_COEFFICIENT * size, _FEWEST_ROWS))
+            if (step := self._iterate(model, target, size, rows)) is not None:
                 return step
-            self._needs_hessian = True
-        return _explicit_step(model, target, rows)
+            matrix = hessian(model.design, model.curvature, model.free, rows)
+            np.einsum("ii->i", matrix)[:] += model.penalty.l2 * model.is_weight
+            self._sample_scale = min(self._sample_scale * _SAMPLE_GROWTH, model.design.n_rows)
+        self._kept = model, matrix
+        return Step(_explicit_step(model, matrix.copy(), target))
+
+    def _iterate(self, model: LocalModel, target: float, size: int, rows: int) -> Step | None:
+        iterate = coordinate_step if model.penalty.l1 else conjugate_step
+        if size > _LARGEST_HESSIAN:
+            return iterate(model, target, _MOST_PASSES)
+        passes = _hessian_cost(model, size, rows) / _pass_cost(model, size)
+        if self._needs_hessian or passes <= _FEWEST_PASSES:
+            return None
+        step = iterate(model, target, passes)
+        self._needs_hessian = not (step.is_solved or model.stop.is_late)
+        return None if self._needs_hessian else step
+
+    def _updated_hessian(self, model: LocalModel) -> np.ndarray | None:
+        if self._kept is None:
+            return None
+        former, matrix = self._kept
+        if (model.free > former.free).any():
+            return None
+        moved = (model.coef - former.coef)[former.free]
+        found, expected = (model.gradient - former.gradient)[former.free], matrix @ moved
+        found_bend, expected_bend = moved @ found, moved @ expected
+        if not (0 < 0.1 * expected_bend < found_bend < 10 * expected_bend):
+            return None
+        dger(1 / found_bend, found, found, a=matrix.T, overwrite_a=True)
+        dger(-1 / expected_bend, expected, expected, a=matrix.T, overwrite_a=True)
+        still_free = model.free[former.free]
+        return matrix if still_free.all() else matrix[still_free].compress(still_free, axis=1)
 
 
 def _pass_cost(model: LocalModel, size: int) -> float:
@@ -59,45 +92,22 @@ def _hessian_cost(model: LocalModel, size: int, rows: int) -> float:
     return 50_000 + building + size**3 / (10 if model.penalty.l1 else 60)
 
 
-def _explicit_step(model: LocalModel, target: float, rows: int) -> np.ndarray:
-    free, (l1, l2) = model.free, model.penalty
-    matrix = hessian(model.design, model.curvature, free, rows)
-    is_weight = np.nonzero(free)[1] < model.design.width
-    diagonal = np.einsum("ii->i", matrix)
+def _explicit_step(model: LocalModel, matrix: np.ndarray, target: float) -> np.ndarray:
+    free, diagonal = model.free, np.einsum("ii->i", matrix)
+    step, gradient = np.zeros(model.coef.shape), model.gradient[free]
     # Collinear columns, and the classes' common shift, leave the Hessian singular.
     damping = 1e-11 * diagonal.max() + 1e-15
-    diagonal += l2 * is_weight + damping
-    step, gradient = np.zeros_like(model.coef), model.gradient[free]
-    if l1:
-        start = model.coef[free]
-        step[free] = (
-            minimise_quadratic(matrix, gradient, l1 * is_weight, start, target / 10) - start
-        )
-        return step
-    for _ in range(8):
-        _, step[free], has_failed = dposv(matrix.T, -gradient, lower=True)
-        if not has_failed:
-            break
-        damping *= 100
+    if l1 := model.penalty.l1:
         diagonal += damping
-    return step
-
-
-def _conjugate_step(model: LocalModel, target: float, products: float) -> tuple[np.ndarray, bool]:
-    design = model.design
-    step, residual = np.zeros_like(model.coef), -model.gradient
-    direction, square = residual.copy(), np.vdot(residual, residual)
-    for _ in range(int(products)):
-        curved = design.gradient(model.curvature.times(design.scores(direction)))
-        curved += model.penalty.smooth_gradient(direction)
-        bend = np.vdot(direction, curved)
-        if not bend > 0:
+        start, strengths = model.coef[free], l1 * model.is_weight
+        step[free] = minimise_quadratic(matrix, gradient, strengths, start, target / 10) - start
+        return step
+    damping += 0 if model.penalty.l2 else 1e-5 * length(gradient)
+    for shift in damping * 100.0 ** np.arange(8):
+        diagonal += shift
+        factor, solved, has_failed = dposv(matrix.T, -gradient, lower=True)
+        if not has_failed:
+            # Rounding must not drift where the loss is flat, since no gradient would undo it.
+            step[free] = solved - shift * dpotrs(factor, solved, lower=True)[0]
             break
-        step += square / bend * direction
-        residual -= square / bend * curved
-        former, square = square, np.vdot(residual, residual)
-        if square <= target**2 or model.stop.is_late:
-            return step, True
-        direction *= square / former
-        direction += residual
-    return step, False
+    return step if len(step) == 1 else step - step.mean(axis=0)

@@ -42,13 +42,13 @@ class Reading(NamedTuple):
 
     @property
     def optimality(self) -> float:
-        return self.violation and self.violation / max(self.scale, 1e-300)
+        return self.violation and self.violation / (self.scale + self.violation)
 
 
 class Gauge(NamedTuple):
-    """Measures optimality: what is left of the gradient, over the penalty's own gradient.
+    """Measures optimality: what is left of the gradient, as a share of that plus the penalty's.
 
-    It has no units. For ridge, its square bounds the objective's relative excess.
+    It runs from 1 down to 0. For ridge, its square bounds the objective's relative excess.
     """
 
     floor: float
@@ -56,7 +56,7 @@ class Gauge(NamedTuple):
 
     @classmethod
     def of(cls, null_gradient: np.ndarray, spread: float) -> "Gauge":
-        return cls(_FLOOR * length(null_gradient), spread)
+        return cls(_FLOOR * max(length(null_gradient), _FLOOR * spread), spread)
 
     def read(self, penalty: Penalty, coef: np.ndarray, loss_gradient: np.ndarray) -> Reading:
         violation, pull = penalty.imbalance(coef, loss_gradient)

@@ -29,10 +29,16 @@ def _run_every_kernel() -> None:
     fitting.gd_linear(fold, None, params, automl.FitContext())
     problem = Problem(fold)
     point, free = problem.null_point, np.ones((1, 3), bool)
-    curvature = problem.loss.curvature(point.predictions)
     model = LocalModel(
-        problem.design, Penalty(0.1, 0.0), point.coef, point.gradient, curvature, free, Stop(0, 1)
+        problem.design,
+        problem.loss,
+        Penalty(0.1, 0.0),
+        point.coef,
+        point.predictions,
+        point.gradient,
+        free,
+        Stop(0, 1),
     )
     coordinate_step(model, 0.0, 0)
-    matrix = hessian(problem.design, curvature, free, 4)
+    matrix = hessian(problem.design, model.curvature, free, 4)
     minimise_quadratic(matrix, point.gradient[0], np.ones(3), np.zeros(3), -1.0)

@@ -1,0 +1,162 @@
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegression, Ridge
+from sklearn.preprocessing import StandardScaler
+
+import automl
+from automl_algorithms.linear import steps
+from tests.algorithms.linear.helpers import (
+    TASKS,
+    fit,
+    fold_of,
+    make_data,
+    make_mixed_fold,
+    make_target,
+    violation,
+)
+
+PENALTIES = [("ridge", 0.0), ("lasso", 1.0), ("elastic_net", 0.5)]
+
+
+def oracle(task, reg_lambda, l1_ratio, total_weight):
+    if task != "regression":
+        inverse = 1 / (reg_lambda * total_weight) if reg_lambda else np.inf
+        solver = "saga" if l1_ratio else "newton-cg"
+        return LogisticRegression(
+            C=inverse, l1_ratio=l1_ratio, solver=solver, tol=1e-11, max_iter=10**5, random_state=0
+        )
+    if l1_ratio:
+        return ElasticNet(reg_lambda, l1_ratio=l1_ratio, tol=1e-13, max_iter=10**5)
+    return Ridge(reg_lambda * total_weight) if reg_lambda else LinearRegression()
+
+
+@pytest.mark.filterwarnings("ignore:::sklearn", "ignore:::scipy")
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("name", "l1_ratio"), [*PENALTIES, ("ols", 0.0), ("gd_linear", 0.0)])
+def test_agrees_with_scikit_learn(name, l1_ratio, task, weighted):
+    features, target = make_data(task)
+    weights = np.random.default_rng(1).integers(4, size=len(target)) / 2 if weighted else None
+    params = {} if name == "ols" else {"reg_lambda": 0.02}
+    params |= {"epochs": 10**5} if name == "gd_linear" else {}
+    details = fit(name, fold_of(features, target, task, weights), **params).details()
+
+    scaler = StandardScaler().fit(features, sample_weight=weights)
+    total = weights.sum() if weighted else len(target)
+    peer = oracle(task, params.get("reg_lambda", 0), l1_ratio, total)
+    peer.fit(scaler.transform(features), target, sample_weight=weights)
+    assert details["converged"]
+    assert_allclose(details["standardised_coef"], peer.coef_, atol=1e-6)
+    assert_allclose(details["coef"], peer.coef_ / scaler.scale_, atol=1e-6)
+    intercept = peer.intercept_ - peer.coef_ @ (scaler.mean_ / scaler.scale_)
+    assert_allclose(details["intercept"], intercept, atol=1e-6)
+
+
+def shaped_fold(shape, task):
+    rng = np.random.default_rng(0)
+    if shape == "levels":
+        return make_mixed_fold(task, rows=1500, levels=200 if task == "regression" else 450)
+    if shape == "sparse":
+        features = sparse.random_array((300, 2500), density=0.02, rng=rng, format="csr")
+        target = make_target(features @ rng.normal(size=(2500, 4)), task, rng)
+    else:
+        features, target = make_data(task, *{"wide": (60, 700), "tall": (30_000, 36)}[shape])
+    return fold_of(features, target, task, rng.uniform(0.5, 2, len(target)))
+
+
+@pytest.mark.parametrize("shape", ["wide", "tall", "sparse", "levels"])
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("name", "l1_ratio"), PENALTIES)
+def test_every_shape_reaches_the_optimum(name, l1_ratio, task, shape):
+    train = shaped_fold(shape, task)
+    model = fit(name, train, reg_lambda=0.02, tol=1e-7)
+    assert model.facts["converged"]
+    assert violation(model, train, 0.02, l1_ratio) < 1e-7
+
+
+@pytest.mark.parametrize("largest_hessian", [0, 10**4])
+@pytest.mark.parametrize("make_matrix", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize("task", TASKS[1:])
+@pytest.mark.parametrize(("name", "l1_ratio"), PENALTIES[:2])
+def test_each_kind_of_step_is_a_newton_step(
+    monkeypatch, name, l1_ratio, task, make_matrix, largest_hessian
+):
+    monkeypatch.setattr(steps, "_LARGEST_HESSIAN", largest_hessian)
+    features, target = make_data(task)
+    train = fold_of(
+        make_matrix(features * (features > np.quantile(features, 0.6, 0))), target, task
+    )
+    model = fit(name, train, reg_lambda=0.003)
+    assert violation(model, train, 0.003, l1_ratio) < 1e-8
+    assert model.facts["n_iter"] <= 12
+
+
+def spectra(rows=120, columns=60):
+    """Smooth curves, whose Gram matrix has a condition number near 1e12."""
+    rng = np.random.default_rng(0)
+    grid = np.linspace(0, 1, columns)
+    features = rng.normal(size=(rows, 8)) @ np.array([grid**power for power in range(8)])
+    features += 1e-5 * rng.normal(size=features.shape)
+    return features, features @ np.sin(9 * grid) + 0.01 * rng.normal(size=rows)
+
+
+@pytest.mark.parametrize("reg_lambda", [1e-2, 1e-5, 1e-7])
+def test_lasso_is_exact_on_ill_conditioned_columns(reg_lambda):
+    train = fold_of(*spectra())
+    assert violation(fit("lasso", train, reg_lambda=reg_lambda), train, reg_lambda, 1) < 1e-9
+
+
+@pytest.mark.parametrize("case", ["ill-conditioned", "duplicate", "wide"])
+def test_ols_is_the_shortest_least_squares_solution(case):
+    features, target = make_data("regression", 40, 400) if case == "wide" else spectra()
+    if case == "duplicate":
+        features = features[:, [0, 20, 20, 59]]
+    standard = StandardScaler().fit_transform(features)
+    expected = np.linalg.lstsq(standard, target - target.mean(), rcond=1e-11)[0]
+    found = fit("ols", fold_of(features, target)).details()["standardised_coef"]
+    assert_allclose(found, expected, atol=1e-6 * np.abs(expected).max())
+
+
+@pytest.mark.parametrize("shape", [(200, 8), (60, 700)])
+def test_ridge_is_the_same_by_spectrum_as_by_cholesky(shape):
+    train = fold_of(*make_data("regression", *shape))
+    assert_allclose(fit("ridge", train, train).coef, fit("ridge", train).coef, atol=1e-9)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("name", ["ridge", "elastic_net", "gd_linear"])
+def test_threads_never_change_a_result(name, task):
+    data = make_data(task, 45_000, 48)
+    params = {"epochs": 3, "tol": 0} if name == "gd_linear" else {}
+    one, three = (
+        fit(name, fold_of(*data, task), context=automl.FitContext(threads=threads), **params)
+        for threads in (1, 3)
+    )
+    assert_array_equal(one.coef, three.coef)
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso", "elastic_net"])
+def test_earlier_trials_never_change_a_result(name):
+    used, fresh = make_mixed_fold("multiclass"), make_mixed_fold("multiclass")
+    fit(name, used, used, automl.FitContext(deadline=0), reg_lambda=1e-3)
+    for reg_lambda in (0.1, 1e-4):
+        fit(name, used, used, reg_lambda=reg_lambda)
+    assert_array_equal(*(fit(name, fold, fold, reg_lambda=1e-3).coef for fold in (used, fresh)))
+
+
+def test_a_solver_that_falls_short_says_so():
+    with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
+        model = fit("ridge", make_mixed_fold("binary"), max_iter=1)
+    assert not model.details()["converged"]
+    assert model.details()["optimality"] > 1e-3
+
+
+@pytest.mark.parametrize("name", ["ridge", "lasso", "gd_linear"])
+def test_a_passed_deadline_gives_the_model_so_far(name):
+    train = make_mixed_fold("multiclass")
+    model = fit(name, train, context=automl.FitContext(deadline=0))
+    assert model.details()["n_iter"] == 0
+    assert_allclose(model.predict(train.table, 1).sum(axis=1), 1)
