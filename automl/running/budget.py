@@ -21,7 +21,6 @@ _OVERRUN_FACTOR, _OVERRUN_SECONDS, _KILL_SECONDS = 3.0, 0.3, 3.0
 _GRACE_SECONDS = 0.15
 #: A claim halves for each such step by which a study's error is above the best.
 _HALVING_GAP, _MOST_HALVINGS = 0.07, 6
-_CHEAP_FIT_SHARE = 0.5
 
 
 class Grant(NamedTuple):
@@ -30,6 +29,10 @@ class Grant(NamedTuple):
     allowance: float = math.inf
     limit: float = math.inf
     kill_after: float = math.inf
+
+
+#: For the one trial that runs even though the budget has gone on imports and reading.
+LAST_RESORT = Grant(allowance=0.1, kill_after=5.0)
 
 
 class Shares:
@@ -47,18 +50,13 @@ class Shares:
 
     def most_owed(self, study: Study) -> float:
         """Sorts first the study that has had least for its claim."""
-        return (study.spent + study.expected + _LEAST_USEFUL_SECONDS) / self._claims[study]
+        return (study.spent + _needed(study) + _LEAST_USEFUL_SECONDS) / self._claims[study]
 
     def fits_in_time(self, study: Study) -> bool:
         return max(study.expected, _LEAST_USEFUL_SECONDS) < self.seconds_left
 
     def fits_in_share(self, study: Study) -> bool:
-        contest, needed = study.contest, study.expected
-        if not (study.trials or contest.goal.scores):  # one model needs no score from everyone
-            needed = max(
-                needed, _CHEAP_FIT_SHARE * fit_seconds(contest.cells) * contest.record.inner_folds
-            )
-        return self.fits_in_time(study) and needed / 2 <= self._unspent(study)
+        return self.fits_in_time(study) and _needed(study) / 2 <= self._unspent(study)
 
     def grant(self, study: Study) -> Grant:
         """The default setting may use a whole share. A later trial leaves time for another."""
@@ -69,6 +67,14 @@ class Shares:
         return Grant(
             allowance, limit, min(limit + _KILL_SECONDS, self.seconds_left + _GRACE_SECONDS)
         )
+
+
+def _needed(study: Study) -> float:
+    """The seconds that its next trial deserves. A leaderboard scores everyone, however briefly."""
+    contest = study.contest
+    if study.trials or contest.goal.scores:
+        return study.expected
+    return max(study.expected, fit_seconds(contest.cells) * contest.record.inner_folds)
 
 
 def _claim(study: Study, best_error: float) -> float:

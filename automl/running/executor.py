@@ -11,6 +11,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple, Self
 
+from automl.contract.compiling import times_announced
 from automl.registry import Registry
 from automl.search.folds import SearchData
 from automl.search.workbench import Job, Workbench
@@ -98,4 +99,7 @@ class ThreadExecutor(Executor):
         self._data[key] = data
 
     def run(self, slot: int, job: Job, kill_after: float) -> Any:
-        return self._bench.execute(job)
+        announced = times_announced()
+        result = self._bench.execute(job)
+        self.compiled |= times_announced() > announced
+        return result

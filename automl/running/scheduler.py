@@ -12,8 +12,8 @@ from collections.abc import Callable, Sequence
 from statistics import fmean
 
 from automl.records.store import Store
-from automl.records.types import TrialOutcome
-from automl.running.budget import Grant, Shares
+from automl.records.types import ALL_ROWS, TrialOutcome
+from automl.running.budget import LAST_RESORT, Grant, Shares
 from automl.running.executor import Executor, Order
 from automl.running.progress import Progress
 from automl.running.study import Study
@@ -60,7 +60,9 @@ class Scheduler:
         else:
             shares = Shares(self._studies, self._executor.slots, self._deadline)
             study = self._choose_within(slot, shares)
-            grant = shares.grant(study) if study else Grant()
+            study, grant = (
+                (study, shares.grant(study)) if study else (self._last_resort(), LAST_RESORT)
+            )
         if study is None:
             return None
         study.is_running, self._slot_groups[slot] = True, self._group_of[study]
@@ -77,6 +79,14 @@ class Scheduler:
         ]
         choices = (self._choose(slot, is_wanted, shares.most_owed) for is_wanted in wishes)
         return next(filter(None, choices), None)
+
+    def _last_resort(self) -> Study | None:
+        """A late model is better than none."""
+        finals = [study for study in self._studies if study.split == ALL_ROWS]
+        if any(study.best or study.is_running for study in finals):
+            return None
+        untouched = (study for study in finals if study.is_open and not study.spent)
+        return max(untouched, key=lambda study: study.promise, default=None)
 
     def _choose(
         self, slot: int, is_wanted: Callable[[Study], bool], order: Callable[[Study], float]

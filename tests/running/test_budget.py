@@ -7,6 +7,7 @@ from itertools import count
 
 import pytest
 
+import automl
 from automl.records.store import Store
 from automl.records.types import ALL_ROWS, TrialOutcome
 from automl.registry import load_registry, read_plugin_files
@@ -104,6 +105,12 @@ def test_a_short_budget_gives_up_folds_and_then_rows(budget, folds, rows):
     _, data = make_contest("t", problem, settings, Goal(False, True), load_registry())
     sizes = [train.table.n_rows for train, _ in SplitFolds(data, ALL_ROWS).inner]
     assert sizes == pytest.approx([rows] * folds, rel=0.02)
+
+
+def test_a_budget_that_is_gone_before_the_search_still_gives_a_model():
+    X = line_table()
+    y = X.pop("y")
+    assert automl.AutoRegressor(time_budget=1e-6, algorithms=["ridge"]).fit(X, y).score(X, y) > 0.9
 
 
 def test_a_trial_that_the_budget_ends_never_wins(tmp_path, monkeypatch, fits):
