@@ -65,6 +65,8 @@ class Fold:
     task: Task
     n_classes: int = 0
     weights: np.ndarray | None = None
+    #: Disjoint folds that together hold these rows, if any. Sums cached on them serve k folds.
+    parts: list[Fold] = field(default_factory=list, init=False, repr=False)
     _cache: dict[Hashable, _Entry] = field(default_factory=dict, init=False, repr=False)
     _lock: threading.RLock = field(default_factory=threading.RLock, init=False, repr=False)
 

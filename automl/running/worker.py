@@ -5,6 +5,7 @@ It is started as a module, so it never imports the user's `__main__`.
 
 import ctypes
 import faulthandler
+import gc
 import logging
 import os
 import pickle
@@ -65,6 +66,7 @@ def main(parent: int) -> None:
         def emit(self, record: logging.LogRecord) -> None:
             send(COMPILING)
 
+    gc.disable()  # imports make no garbage, and looking for it takes a third of their time
     import joblib
 
     from automl.contract.compiling import logger
@@ -76,6 +78,8 @@ def main(parent: int) -> None:
     bench = Workbench(
         load_registry(plugins), lambda key: joblib.load(folder / key, "r"), threads, _watchdog
     )
+    gc.freeze()
+    gc.enable()
     while jobs.peek(1):
         send(bench.execute(pickle.load(jobs)))
 

@@ -82,6 +82,9 @@ class SplitFolds:
             (self._fold(self._select(train), train), self._fold(self._copy(valid), valid))
             for train, valid in pairs
         ]
+        if data.splits.kind != "time" and not data.thinning:
+            for train, own in self.inner:
+                train.parts.extend(valid for _, valid in self.inner if valid is not own)
         self.valid_truths = [self.truth(valid) for _, valid in pairs]
         self.test_table = self._copy(self._test_rows)
         self.test_truth = self.truth(self._test_rows)
