@@ -92,14 +92,12 @@ def ranking_rows(ranking: Ranking) -> list[Row]:
                 row.elo_low,
             ),
             "Mean rank": number(row.mean_rank, ".1f"),
-            "Win rate": number(row.win_rate, ".0%"),
             "Improvability": number(row.improvability, ".1%"),
             "Best on": Cell(f"{row.best} of {row.datasets}", row.best),
             "Best or tied": Cell(f"{row.tied_with_best} of {row.datasets}", row.tied_with_best),
             "Failed": count(row.failed),
             "Unfinished": count(row.unfinished),
             "Fit": Cell(seconds_text(row.fit_seconds), row.fit_seconds),
-            "Predict": Cell(seconds_text(row.predict_seconds), row.predict_seconds),
         }
         for row in ranking.frame.itertuples()
     ]

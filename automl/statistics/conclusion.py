@@ -87,7 +87,7 @@ def _verdicts(comparison: Comparison) -> Iterator[str]:
         )
     if worse := comparison.with_verdict("worse"):
         gap = score_text(comparison, worse[0].gap)
-        yield f"Clearly worse, by {gap}{' or more' * (len(worse) > 1)}: {_names(worse)}."
+        yield f"Clearly worse, by about {gap}{' or more' * (len(worse) > 1)}: {_names(worse)}."
 
 
 def _recommendation(comparison: Comparison, best: Standing, saved: bool) -> Iterator[str]:
@@ -103,7 +103,7 @@ def _recommendation(comparison: Comparison, best: Standing, saved: bool) -> Iter
         faster = f"{speedup:,.0f} times as fast as" if speedup < 1e4 else "far faster than"
         quality = "is practically as good"
         if choice.verdict != "equal":
-            quality = f"scored within {score_text(comparison, comparison.margin)} of it"
+            quality = f"scored only {score_text(comparison, choice.gap)} behind"
         how = (
             f" 'automl predict' uses {best.algorithm} unless given --algorithm {choice.algorithm}."
         )
@@ -129,7 +129,7 @@ def suite_conclusion(ranking: Ranking) -> list[str]:
     ]
     if rivals:
         sentences.append(
-            f"There are too few tables to show that it would beat {_listed(rivals)} on new ones."
+            f"Head to head, these tables are too few to show that it beats {_listed(rivals)}."
         )
     if test := ranking.rank_test:
         finding = "finds that the" if test.p_value < ALPHA else "does not show that the"

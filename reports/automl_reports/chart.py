@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from automl_reports.axes import Axis
 
-N_COLOURS = 12
+N_COLOURS = 14
 _TOP, _RIGHT, _BOTTOM = 10, 14, 40
 _LETTER_WIDTH, _LINE_HEIGHT = 6.6, 13
 _LONGEST_LABEL = 22
