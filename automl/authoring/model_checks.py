@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import time
+from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
 
 import numpy as np
 
 from automl.authoring.samples import COLOUR, COUNT, NOISE, UNSEEN_LEVEL, WEAK, Sample
+from automl.authoring.spaces import Walk
 from automl.authoring.subject import Subject, advising, require, same
+from automl.contract.algorithm import Params
 from automl.contract.fold import Fold
+from automl.errors import BadSettingError
 from automl.models.packing import pack_model, unpack_model
 from automl.search.details import details_in_user_units
 
@@ -24,7 +28,7 @@ def tasks(subject: Subject) -> None:
         with advising("warm_up failed", "It is called with one argument, the task."):
             warm_up(subject.task)
     advice = "Mend fit(train, valid, params, context), or take this task out of `tasks`."
-    with advising("fit failed at its defaults", advice):
+    with advising("fit failed at its defaults", subject.hint or advice):
         subject.fit(subject.sample())
 
 
@@ -75,13 +79,31 @@ def _require_order(predictions: np.ndarray, test: Fold) -> None:
 
 
 def beats_baseline(subject: Subject) -> None:
-    sample = subject.sample()
-    subject.require_learning(
-        subject.outcome(sample),
-        sample,
-        "On an easy table its squared error is {share} of the baseline's. Choose defaults that "
-        "learn, and make predict prepare its rows as fit did.",
+    require(
+        subject.algorithm.name == "baseline" or _learning_setting(subject) is not None,
+        "On an easy table it is not clearly better than `baseline`. Make predict prepare its rows "
+        "as fit did, and choose defaults or a space that suit a standardised target.",
     )
+
+
+def _learning_setting(subject: Subject) -> Params | None:
+    """The defaults or, where only tuning makes it learn, a setting from its space."""
+    sample = subject.sample()
+    if subject.learns(sample):
+        return {}
+    for point in Walk(subject, sample.train).points():
+        with suppress(BadSettingError):
+            if subject.learns(sample, point.params):
+                return point.params
+    return None
+
+
+def _still_learns(subject: Subject, sample: Sample) -> bool:
+    """Whether a setting that learns the easy table also learns this one."""
+    if subject.learns(sample):
+        return True
+    setting = _learning_setting(subject)
+    return setting is None or subject.learns(sample, setting)
 
 
 def missing_values(subject: Subject) -> None:
@@ -95,10 +117,8 @@ def missing_values(subject: Subject) -> None:
         "Any cell may be NaN, a whole training column too, or one that training never saw. "
         f"Impute: {_PREPARE}"
     )
-    with advising("With missing cells", advice):
-        predictions = subject.outcome(sample)
-    fault = "With a few missing cells its error is {share} of the baseline's. "
-    subject.require_learning(predictions, sample, fault + advice)
+    with advising("With missing cells", subject.hint or advice):
+        require(_still_learns(subject, sample), f"A few missing cells stop it learning. {advice}")
 
 
 def unseen_levels(subject: Subject) -> None:
@@ -107,7 +127,7 @@ def unseen_levels(subject: Subject) -> None:
         cells = fold.table.dense()
         cells[::9, COLOUR], cells[1::9, COLOUR] = UNSEEN_LEVEL, np.nan
     advice = f"Such a cell is NaN, or a code with no training row. Treat it as unknown: {_PREPARE}"
-    with advising("On a level that no training row has", advice):
+    with advising("On a level that no training row has", subject.hint or advice):
         subject.outcome(sample)
 
 
@@ -122,13 +142,11 @@ def weights(subject: Subject) -> None:
         target = np.where(is_real, copies.target, wrong)
         return replace(copies, target=target, weights=is_real.astype(np.float64))
 
-    clean = subject.sample()
-    train, valid, test = clean.folds
+    train, valid, test = subject.sample().folds
     sample = Sample(with_decoys(train), with_decoys(valid), test)
     advice = "Weigh each row by train.weights, and valid.weights, when they are not None."
     with advising("With row weights", advice):
-        predictions = subject.outcome(sample)
-    subject.require_learning(predictions, clean, f"It learnt from rows of weight 0. {advice}")
+        require(_still_learns(subject, sample), f"It learnt from rows of weight 0. {advice}")
 
 
 def same_seed(subject: Subject) -> None:

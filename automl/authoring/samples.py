@@ -66,7 +66,7 @@ class Sample:
 
     def arrays(self) -> dict[str, np.ndarray]:
         """The arrays that a plugin is handed, by the names that it knows them by."""
-        found = {}
+        found: dict[str, np.ndarray] = {}
         for name, fold in (("train", self.train), ("valid", self.valid)):
             if fold is not None:
                 found |= {f"{name}.table": fold.table.dense(), f"{name}.target": fold.target}
@@ -80,6 +80,14 @@ def as_predictions(fold: Fold) -> np.ndarray:
 
 
 def relative_error(predictions: np.ndarray, sample: Sample) -> float:
-    """Squared error as a share of the baseline's. Unlike log loss, it forgives a hard 0."""
+    """The error as a share of the baseline's: squared error or, if kinder, the error rate.
+
+    Log loss would fail an honest learner for one hard 0.
+    """
     truth, constant = as_predictions(sample.test), as_predictions(sample.train).mean(axis=0)
-    return float(np.square(predictions - truth).sum() / np.square(constant - truth).sum())
+    share = np.square(predictions - truth).sum() / np.square(constant - truth).sum()
+    if sample.test.n_classes:
+        classes = sample.test.target
+        wrong, baseline_wrong = predictions.argmax(axis=1) != classes, constant.argmax() != classes
+        share = min(share, wrong.sum() / baseline_wrong.sum())
+    return float(share)

@@ -13,7 +13,7 @@ from optuna.distributions import BaseDistribution, CategoricalDistribution, IntD
 from automl.authoring.subject import Fault, Subject, advising, require, same
 from automl.contract.algorithm import Params
 from automl.contract.fold import Fold
-from automl.errors import BadSettingError
+from automl.errors import BadSettingError, unknown_name
 from automl.models.packing import to_json
 from automl.search.space import Draw, SpaceChanges
 
@@ -140,7 +140,5 @@ def _require_declared(subject: Subject, point: Point) -> None:
     """An algorithm that declares no parameter at all may read any."""
     declared = {*subject.algorithm.defaults, *subject.algorithm.other_params}
     if declared and (strangers := sorted(point.params.keys() - declared)):
-        raise Fault(
-            f"The space returns {strangers[0]!r}, which is no parameter of the algorithm. "
-            "Mend its spelling, or add it to `defaults`."
-        )
+        error = unknown_name("parameter", strangers[0], sorted(declared))
+        raise Fault(f"{error} Mend the name in the space, or add it to `defaults`.")

@@ -18,8 +18,9 @@ from automl.errors import InputError
 from automl.search.fitting import checked_predictions
 from automl.search.workbench import InvalidOutputError
 
-#: Of the baseline's squared error. Real learners leave far less on the easy table.
-_MOST_RELATIVE_ERROR = 0.9
+#: Of the baseline's error. Real learners leave far less on the easy table.
+_MOST_RELATIVE_ERROR = 0.85
+_RAW_HINT = "With raw=True the estimator must take categories and NaN; if it cannot, drop `raw`."
 
 
 class Fault(AssertionError):
@@ -84,8 +85,12 @@ class Subject:
         """A new fit's predictions for the test rows."""
         return self.predict(self.fit(sample, params, threads=threads), sample, threads)
 
-    def require_learning(self, predictions: np.ndarray, sample: Sample, fault: str) -> None:
-        """`fault` may use {share}: the error as a share of the baseline's."""
-        share = relative_error(predictions, sample)
-        is_learning = share < _MOST_RELATIVE_ERROR or self.algorithm.name == "baseline"
-        require(is_learning, fault.format(share=f"{share:.0%}"))
+    def learns(self, sample: Sample, params: Params | None = None) -> bool:
+        """Whether it clearly beats the baseline."""
+        return relative_error(self.outcome(sample, params), sample) < _MOST_RELATIVE_ERROR
+
+    @property
+    def hint(self) -> str:
+        """Advice for an author who wrote no `fit`, and whose estimator gets the raw table."""
+        is_raw = getattr(getattr(self.algorithm.fit, "__self__", None), "raw", False)
+        return _RAW_HINT if is_raw else ""

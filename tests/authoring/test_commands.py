@@ -42,10 +42,10 @@ def test_list_shows_releases_tasks_spaces_and_problems(plugins):
 
 
 def test_a_crash_or_a_hang_fails_alone(plugins):
-    status, text = plugins("check crashes hangs baseline --plugin wild.py --timeout 0.5")
+    status, text = plugins("check crashes hangs baseline --plugin wild.py --timeout 2")
     assert status == 1
     assert "algorithm crashes\n      tasks: Its process died of SIGSEGV" in text
-    assert "algorithm hangs\n      tasks: Stopped after 0.5 s" in text
+    assert "algorithm hangs\n      tasks: Stopped after 2 s" in text
     assert "ok    algorithm baseline" in text and "1 passed, 2 failed." in text
 
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Lasso, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.tree import DecisionTreeClassifier
 
 import automl
 from automl.authoring.conformance import CHECKS, examine
@@ -108,7 +109,7 @@ FLAWS = {
     "reverses classes": ("class_order", "class k in column k"),
     "drops absent classes": ("class_order", "train.n_classes columns"),
     "puts absent classes last": ("class_order", "class k in column k"),
-    "learns nothing": ("beats_baseline", "of the baseline's"),
+    "learns nothing": ("beats_baseline", "not clearly better"),
     "passes NaN on": ("missing_values", "Impute"),
     "looks levels up": ("unseen_levels", "KeyError.*Treat it as unknown"),
     "ignores weights": ("weights", "train.weights"),
@@ -125,7 +126,7 @@ FLAWS = {
     "holds a lock": ("saving", "picklable"),
     "ignores params": ("search_space", "No prediction changes with 'penalty'"),
     "drops a conditional draw": ("search_space", "No prediction changes with 'depth'"),
-    "misspells a name": ("search_space", "'penality', which is no parameter"),
+    "misspells a name": ("search_space", "'penality'. Did you mean 'penalty'"),
     "fails at a range's end": ("search_space", "OverflowError.*BadSettingError"),
 }
 
@@ -171,6 +172,22 @@ def test_wrapped_estimators_pass():
     automl.check_algorithm(
         wrap("b", classifier=KNeighborsClassifier(), regressor=KNeighborsRegressor())
     )
+
+
+def test_honest_but_weak_estimators_pass():
+    """A whole tree is overconfident, and on a standardised target Lasso() learns only if tuned."""
+
+    def space(trial):
+        return {"alpha": trial.suggest_float("alpha", 1e-4, 1, log=True)}
+
+    wrap = automl.Algorithm.from_sklearn
+    automl.check_algorithm(wrap("tree", classifier=DecisionTreeClassifier()))
+    automl.check_algorithm(wrap("lasso", regressor=Lasso(), space=space))
+
+
+def test_a_wrongly_raw_estimator_is_told_so():
+    with pytest.raises(AssertionError, match="drop `raw`"):
+        automl.check_algorithm(automl.Algorithm.from_sklearn("a", regressor=Ridge(), raw=True))
 
 
 def test_metrics_must_point_the_right_way():

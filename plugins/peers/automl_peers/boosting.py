@@ -51,11 +51,12 @@ class Training:
         rows = train.cached(key, lambda: make(train, None))
         return rows, valid and valid.cached(key, lambda: make(valid, rows))
 
-    def should_stop(self, valid_loss: float | None) -> bool:
-        """Call after each round."""
+    def should_stop(self, valid_loss: Callable[[], float]) -> bool:
+        """Call after each round. The loss is asked for only if there is a validation fold."""
         self.rounds += 1
-        if valid_loss is None or valid_loss < self.best_loss or self.rounds == 1:
-            self.best_rounds, self.best_loss = self.rounds, valid_loss or 0.0
+        loss = valid_loss() if self.valid else -self.rounds
+        if loss < self.best_loss or self.rounds == 1:
+            self.best_rounds, self.best_loss = self.rounds, loss
         patience = min(200, 10 + round(2 / self.params["learning_rate"]))
         last_round = min(self.most_rounds, self.best_rounds + patience)
         return self.rounds >= last_round or self.context.seconds_left <= 0

@@ -32,9 +32,9 @@ class Booster(boosting.Booster):
     @classmethod
     def learn(cls, training: boosting.Training) -> Self:
         def go_on(info: Any) -> bool:
-            return not training.should_stop(valid and info.metrics["validation"][loss][-1])
+            return not training.should_stop(lambda: info.metrics["validation"][loss][-1])
 
-        valid, threads = training.valid, training.context.threads
+        threads = training.context.threads
         loss = training.by_task("RMSE", "Logloss", "MultiClass")
         params = {"loss_function": f"{loss}:hints=skip_train~true", "thread_count": threads}
         params |= {"iterations": training.most_rounds, "random_seed": training.context.seed}

@@ -8,8 +8,12 @@ import automl
 from automl_peers import boosting
 
 ensemble = boosting.Library("sklearn.ensemble")
-DEFAULTS = {"max_leaf_nodes": 31, "min_samples_leaf": 20}
-DEFAULTS |= {"l2_regularization": 0.0, "max_features": 1.0}
+DEFAULTS = {
+    "max_leaf_nodes": 31,
+    "min_samples_leaf": 20,
+    "l2_regularization": 0.0,
+    "max_features": 1.0,
+}
 _pools = cache(ThreadpoolController)
 
 
@@ -36,7 +40,7 @@ class Booster(boosting.Booster):
         native.set_params(max_iter=training.most_rounds, random_state=training.context.seed)
         native.set_params(categorical_features=levels or None, **training.params)
         # No public call sets a deadline or drops rounds. The first score precedes any round.
-        native._should_stop = lambda s: len(s) > 1 and training.should_stop(valid and -s[-1])
+        native._should_stop = lambda s: len(s) > 1 and training.should_stop(lambda: -s[-1])
         watched = {"X_val": boosting.cells(valid.table), "y_val": valid.target} if valid else {}
         weights = {"sample_weight": train.weights, "sample_weight_val": valid and valid.weights}
         with _pools().limit(limits=training.context.threads, user_api="openmp"):

@@ -10,8 +10,8 @@ lightgbm = boosting.Library("lightgbm")
 DEFAULTS = {"num_leaves": 31, "min_data_in_leaf": 20, "lambda_l2": 0.0}
 DEFAULTS |= {"bagging_fraction": 1.0, "feature_fraction": 1.0}
 # Left alone, LightGBM picks its histogram layout by timing both, and bins for one leaf size.
-_FIXED = {"deterministic": True, "force_col_wise": True, "feature_pre_filter": False}
-_FIXED |= {"bagging_freq": 1, "verbosity": -1}
+_FIXED: dict[str, Any] = {"deterministic": True, "force_col_wise": True}
+_FIXED |= {"feature_pre_filter": False, "bagging_freq": 1, "verbosity": -1}
 
 
 def space(trial: automl.Trial) -> automl.Params:
@@ -43,7 +43,7 @@ class Booster(boosting.Booster):
         if valid:
             native.add_valid(watched, "valid")
         native.update()
-        while not training.should_stop(valid and native.eval_valid()[0][2]):
+        while not training.should_stop(lambda: native.eval_valid()[0][2]):
             native.update()
         return cls.load(native.model_to_string(training.best_rounds).encode())
 

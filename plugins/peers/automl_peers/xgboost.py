@@ -40,7 +40,7 @@ class Booster(boosting.Booster):
         native = xgboost.Booster(params, [rows, watched] if valid else [rows])
         while True:
             native.update(rows, training.rounds)
-            if training.should_stop(valid and float(native.eval(watched).rpartition(":")[2])):
+            if training.should_stop(lambda: float(native.eval(watched).rpartition(":")[2])):
                 return cls(native[: training.best_rounds])
 
     def predict(self, table: automl.Table, threads: int) -> np.ndarray:

@@ -9,6 +9,7 @@ The folder holds Parquet files and a manifest.csv. Every algorithm gets the same
 import argparse
 import json
 import sys
+from collections import Counter
 from pathlib import Path
 
 import pandas as pd
@@ -43,10 +44,14 @@ def markdown(rows):
 def ranking(results):
     by_algorithm = results.leaderboard.groupby("algorithm")
     trials = by_algorithm["trials"].median() / FOLDS
+    first_trials = [trial for trial in results.records.trials if trial.number == 0]
+    cut = {(t.algorithm, t.dataset) for t in first_trials if t.cut_short_at is not None}
+    cut_tables = Counter(algorithm for algorithm, _ in cut)
     headings = ["Algorithm", "Elo", "95% interval", "Mean rank", "Best or tied", "Fit"]
     return [
         {heading: cell.text for heading, cell in row.items()}
         | {"Trials a split": f"{trials[row['Algorithm'].text]:.0f}"}
+        | {"Cut short": str(cut_tables[row["Algorithm"].text] or "")}
         for row in results.ranking_rows(*headings, "Failed", "Unfinished")
     ]
 
@@ -69,20 +74,25 @@ def main():
     parser.add_argument("--only", nargs="+", metavar="TABLE")
     parser.add_argument("--rows", type=int, default=2000)
     parser.add_argument("--seconds", type=float, default=450)
+    parser.add_argument("--trials", type=int, help="equal trials in place of equal time; slower")
     parser.add_argument("--out", type=Path, default=Path("runs/peers"))
     options = parser.parse_args()
     results = automl.run(
         write_suite(options),
         algorithms=OURS + PEERS,
-        time_budget=options.seconds,
+        time_budget=None if options.trials else options.seconds,
+        trials=options.trials,
         folds=FOLDS,
         outer_folds=FOLDS,
         out=options.out / "run",
     )
+    effort = f"{options.seconds:g} s in all, shared equally, so a faster algorithm gets more trials"
+    if options.trials:
+        effort = f"{options.trials}-trial searches"
     method = (
         f"{len(results.comparisons)} tables, each cut to at most {options.rows:,} rows; {FOLDS} "
-        f"outer and {FOLDS} inner folds; {options.seconds:g} s in all, shared equally between the "
-        "algorithms, so a faster one gets more trials. Fit and trials are medians over the tables."
+        f"outer and {FOLDS} inner folds; {effort}. Fit and trials are medians over the tables. "
+        '"Cut short" counts the tables on which even the default setting ran out of time.'
     )
     print(method, markdown(ranking(results)), markdown(scores(results)), sep="\n\n")
     print(*results.warnings, sep="\n", file=sys.stderr)
