@@ -11,6 +11,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from automl.text import printable
+
 if TYPE_CHECKING:
     from automl.statistics.cells import Row
     from automl.statistics.results import Results
@@ -30,24 +32,24 @@ def print_results(results: Results) -> None:
     if results.overall:
         tables = [results.overview_rows(*_OVERVIEW), results.ranking_rows(*_RANKING)]
     else:
-        say(_plain(results.description(), "dim"))
+        say(plain(results.description(), "dim"))
         tables = [results.leaderboard_rows(None, *_LEADERBOARD)]
     for rows in filter(None, tables):
-        console.print(_fitted_table(rows, console.width))
+        console.print(fitted_table(rows, console.width))
     headline, *sentences = results.conclusion()
-    say(_plain(headline, "bold"))
+    say(plain(headline, "bold"))
     for sentence in sentences:
-        say(_plain(sentence))
+        say(plain(sentence))
     for warning in results.warnings:
-        say(_plain(f"Warning: {warning}", "yellow"))
+        say(plain(f"Warning: {warning}", "yellow"))
 
 
-def _plain(text: str, style: str = "") -> Text:
+def plain(text: str, style: str = "") -> Text:
     """Text in which neither markup nor a control character has any effect."""
-    return Text("".join(char if char.isprintable() else " " for char in text), style)
+    return Text(printable(text), style)
 
 
-def _fitted_table(rows: Sequence[Row], width: int) -> Table:
+def fitted_table(rows: Sequence[Row], width: int) -> Table:
     headings = list(rows[0])
     widths = [max(len(name), *(len(row[name].text) for row in rows)) + 2 for name in headings]
     while len(headings) > _ESSENTIAL_COLUMNS and sum(widths[: len(headings)]) > width:
@@ -59,5 +61,5 @@ def _fitted_table(rows: Sequence[Row], width: int) -> Table:
     for row in rows:
         verdict = row["Verdict"].text if "Verdict" in row else ""
         style = _VERDICT_STYLES.get(verdict, "red") if verdict else ""
-        table.add_row(*(_plain(row[name].text) for name in headings), style=style)
+        table.add_row(*(plain(row[name].text) for name in headings), style=style)
     return table

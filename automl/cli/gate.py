@@ -6,37 +6,35 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument
 
-from automl.cli.options import SEARCH_FLAGS, _flag, with_flags
+from automl.cli.options import SEARCH_FLAGS, flag, with_flags
 from automl.errors import InputError
 
 if TYPE_CHECKING:
     from automl.gate.findings import Verdict
 
 BASELINE_FLAGS = {
-    "save_baseline": _flag(str, "--save-baseline", "FILE", "Write a baseline for `automl check`."),
+    "save_baseline": flag(str, "--save-baseline", "FILE", "Write a baseline for `automl check`."),
 }
 _RULE_FLAGS = {
-    "timings": _flag(
+    "timings": flag(
         str, "--timings", "MODE", "Times and memory: block (the default), print or skip."
     ),
-    "margins": _flag(
+    "margins": flag(
         list[str], "--margin", "RULE", "Such as quality=3% or fit=30%,algorithm=ridge. Repeatable."
     ),
 }
 _CHECK_FLAGS = {
-    "update": _flag(bool, "--update", None, "Accept today's results as the baseline."),
-    "against": _flag(
-        str, "--against", "PYTHON", "Time another environment in turns with this one."
-    ),
-    "against_plugins": _flag(
+    "update": flag(bool, "--update", None, "Accept today's results as the baseline."),
+    "against": flag(str, "--against", "PYTHON", "Time another environment in turns with this one."),
+    "against_plugins": flag(
         list[str], "--against-plugin", "FILE.py", "The other side's plugin file. Repeatable."
     ),
     "jobs": SEARCH_FLAGS["jobs"],
 }
 _OUTPUT_FLAGS = {
-    "markdown": _flag(Path, "--markdown", "FILE", "Write a job summary."),
-    "junit": _flag(Path, "--junit", "FILE", "Write JUnit XML."),
-    "json": _flag(Path, "--json", "FILE", "Write every finding as JSON."),
+    "markdown": flag(Path, "--markdown", "FILE", "Write a job summary."),
+    "junit": flag(Path, "--junit", "FILE", "Write JUnit XML."),
+    "json": flag(Path, "--json", "FILE", "Write every finding as JSON."),
 }
 _STYLES = {"worse": "red", "failed": "red", "not measured": "yellow", "better": "green"}
 
@@ -73,7 +71,7 @@ def compare(
 def _report(judge: Callable[[], "Verdict"], outputs: Mapping[str, Path]) -> int:
     from rich.console import Console
 
-    from automl.cli.display import _fitted_table, _plain
+    from automl.cli.display import fitted_table, plain
     from automl.gate.rendering import FORMATS, remarks, summary_rows
     from automl.gate.saving import require_writable
 
@@ -83,12 +81,12 @@ def _report(judge: Callable[[], "Verdict"], outputs: Mapping[str, Path]) -> int:
     verdict = judge()
     console = Console(highlight=False, soft_wrap=True)
     if rows := summary_rows(verdict):
-        console.print(_fitted_table(rows, console.width))
+        console.print(fitted_table(rows, console.width))
     for outcome, subject, text in remarks(verdict):
-        console.print(_plain(f"{outcome}: {subject}: {text}", _STYLES.get(outcome, "")))
+        console.print(plain(f"{outcome}: {subject}: {text}", _STYLES.get(outcome, "")))
     for note in verdict.notes:
-        console.print(_plain(note))
-    console.print(_plain(verdict.headline, "bold"))
+        console.print(plain(note))
+    console.print(plain(verdict.headline, "bold"))
     for name, path in outputs.items():
         path.write_text(FORMATS[name](verdict), encoding="utf-8")
     return verdict.status

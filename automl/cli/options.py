@@ -12,58 +12,58 @@ from automl.errors import InputError
 Command = Callable[..., Any]
 
 
-def _flag(kind: Any, names: str, metavar: str | None, text: str) -> Any:
+def flag(kind: Any, names: str, metavar: str | None, text: str) -> Any:
     return Annotated[kind | None, Option(*names.split(), metavar=metavar, help=text)]
 
 
 ROLE_FLAGS = {
-    "target": _flag(str, "--target", "COL", "The column to predict."),
-    "task": _flag(str, "--task", "TASK", "regression, binary or multiclass. Default: inferred."),
-    "positive": _flag(str, "--positive", "CLASS", "The positive class of a binary target."),
-    "group": _flag(str, "--group", "COL", "Keep each group's rows on one side of every split."),
-    "time": _flag(str, "--time", "COL", "Train on earlier rows and test on later ones."),
-    "weight": _flag(str, "--weight", "COL", "The column of sample weights."),
-    "drop": _flag(list[str], "--drop", "COL", "Leave a column out. Repeatable."),
-    "types": _flag(
+    "target": flag(str, "--target", "COL", "The column to predict."),
+    "task": flag(str, "--task", "TASK", "regression, binary or multiclass. Default: inferred."),
+    "positive": flag(str, "--positive", "CLASS", "The positive class of a binary target."),
+    "group": flag(str, "--group", "COL", "Keep each group's rows on one side of every split."),
+    "time": flag(str, "--time", "COL", "Train on earlier rows and test on later ones."),
+    "weight": flag(str, "--weight", "COL", "The column of sample weights."),
+    "drop": flag(list[str], "--drop", "COL", "Leave a column out. Repeatable."),
+    "types": flag(
         list[str], "--type", "COL=TYPE", "numeric, categorical, datetime or ignored. Repeatable."
     ),
 }
 FILE_FLAGS = {
-    "delimiter": _flag(str, "--delimiter", "CHAR", "The separator. Default: detected."),
-    "encoding": _flag(str, "--encoding", "NAME", "The text encoding. Default: detected."),
-    "header": _flag(bool, "--header/--no-header", None, "Whether a row names the columns."),
-    "skip_rows": _flag(int, "--skip-rows", "N", "Lines to skip above the table."),
-    "sheet": _flag(str, "--sheet", "NAME", "The sheet of a workbook."),
-    "decimal": _flag(str, "--decimal", "CHAR", "The decimal mark. Default: detected."),
-    "day_first": _flag(bool, "--day-first/--month-first", None, "How to read 01/02/2024."),
-    "missing": _flag(list[str], "--missing", "TEXT", "Also means 'no value'. Repeatable."),
+    "delimiter": flag(str, "--delimiter", "CHAR", "The separator. Default: detected."),
+    "encoding": flag(str, "--encoding", "NAME", "The text encoding. Default: detected."),
+    "header": flag(bool, "--header/--no-header", None, "Whether a row names the columns."),
+    "skip_rows": flag(int, "--skip-rows", "N", "Lines to skip above the table."),
+    "sheet": flag(str, "--sheet", "NAME", "The sheet of a workbook."),
+    "decimal": flag(str, "--decimal", "CHAR", "The decimal mark. Default: detected."),
+    "day_first": flag(bool, "--day-first/--month-first", None, "How to read 01/02/2024."),
+    "missing": flag(list[str], "--missing", "TEXT", "Also means 'no value'. Repeatable."),
 }
 PLUGIN_FLAGS = {
-    "plugins": _flag(list[str], "--plugin", "FILE.py", "Load a plugin file. Repeatable."),
+    "plugins": flag(list[str], "--plugin", "FILE.py", "Load a plugin file. Repeatable."),
 }
 SEARCH_FLAGS = {
-    "out": _flag(str, "--out", "DIR", "The run's folder. Default: runs/NAME."),
-    "algorithms": _flag(str, "--algorithms", "A,B", "Default: every installed one."),
-    "trials": _flag(int, "--trials", "N", "Trials per algorithm and outer split."),
-    "time_budget": _flag(float, "--time-budget", "SECONDS", "Time for the whole command."),
-    "folds": _flag(int, "--folds", "K", "Inner folds, which tune. Default: 5."),
-    "metric": _flag(str, "--metric", "NAME", "Default: rmse, roc_auc or log_loss, by task."),
-    "seed": _flag(int, "--seed", "N", "Default: 0."),
-    "jobs": _flag(int, "--jobs", "N", "Cores to use. Default: all."),
-    "fit_timeout": _flag(float, "--fit-timeout", "SECONDS", "Stop a fit that takes longer."),
-    "memory_limit": _flag(str, "--memory-limit", "SIZE", "Per worker, such as 4GB."),
-    "scheduler": _flag(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
-    "retry_failed": _flag(bool, "--retry-failed", None, "Run failed trials again."),
-    "max_row_seconds": _flag(
+    "out": flag(str, "--out", "DIR", "The run's folder. Default: runs/NAME."),
+    "algorithms": flag(str, "--algorithms", "A,B", "Default: every installed one."),
+    "trials": flag(int, "--trials", "N", "Trials per algorithm and outer split."),
+    "time_budget": flag(float, "--time-budget", "SECONDS", "Time for the whole command."),
+    "folds": flag(int, "--folds", "K", "Inner folds, which tune. Default: 5."),
+    "metric": flag(str, "--metric", "NAME", "Default: rmse, roc_auc or log_loss, by task."),
+    "seed": flag(int, "--seed", "N", "Default: 0."),
+    "jobs": flag(int, "--jobs", "N", "Cores to use. Default: all."),
+    "fit_timeout": flag(float, "--fit-timeout", "SECONDS", "Stop a fit that takes longer."),
+    "memory_limit": flag(str, "--memory-limit", "SIZE", "Per worker, such as 4GB."),
+    "scheduler": flag(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
+    "retry_failed": flag(bool, "--retry-failed", None, "Run failed trials again."),
+    "max_row_seconds": flag(
         float, "--max-row-seconds", "SECONDS", "Cap the ensemble's bulk prediction time a row."
     ),
     **PLUGIN_FLAGS,
 }
 OUTER_FLAGS = {
-    "outer_folds": _flag(
+    "outer_folds": flag(
         int, "--outer-folds", "K", "Outer folds, which score. Default: 5, or 3 in a suite."
     ),
-    "repeats": _flag(
+    "repeats": flag(
         int, "--repeats", "R", "Repeats of the outer folds. Default: 3 for one small table, else 1."
     ),
 }

@@ -10,6 +10,8 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
+from automl.text import printable
+
 _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_FRAMES = 0.5
 
@@ -37,8 +39,7 @@ class ShownProgress(Progress):
         self._next_time = 0.0
 
     def say(self, text: str) -> None:
-        shown = "".join(char if char.isprintable() else " " for char in text)
-        print(shown, file=sys.stderr, flush=True)
+        print(printable(text), file=sys.stderr, flush=True)
 
     def update(self, measure: Callable[[], tuple[int, float | None]]) -> None:
         now = time.monotonic()
