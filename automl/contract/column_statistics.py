@@ -80,6 +80,16 @@ class MomentSums:
             self._squares += squares
         return is_usable
 
+    def merge(self, other: MomentSums) -> None:
+        """Add the sums of other rows."""
+        np.copyto(self._origins, other._origins, where=np.isnan(self._origins))
+        gaps = np.nan_to_num(other._origins - self._origins)
+        moved = gaps * (other._total - other._lost)
+        self._squares += other._squares + gaps * (2 * other._sums + moved)
+        self._sums += other._sums + moved
+        self._lost += other._lost
+        self._total += other._total
+
     def moments(self) -> Moments:
         shifts = self._sums / _present(self._total, self._lost)
         means = np.where(np.isnan(self._origins), 0, self._origins) + shifts

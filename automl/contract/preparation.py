@@ -97,7 +97,8 @@ class Preparation:
         n_numeric = len(self.numeric)
         for rows, cells in small_chunks(table):
             block = prepared[rows]
-            _, outputs = self._encode(cells, block[:, :n_numeric])
+            numbers, outputs = self._encode(cells, block[:, :n_numeric])
+            numbers *= self.factors[:n_numeric]
             if self.width > n_numeric:
                 block[:, n_numeric:] = -self.offsets[n_numeric:]
                 row, slot = np.nonzero(outputs >= 0)
@@ -121,7 +122,7 @@ class Preparation:
         if table.is_sparse and len(self.centred) < len(self.numeric):
             return self.sparse(table) @ weights.T - np.einsum("kj,j->k", weights, self.offsets)
         n_numeric = len(self.numeric)
-        slopes = np.ascontiguousarray(weights[:, :n_numeric])
+        slopes = np.multiply(weights[:, :n_numeric], self.factors[:n_numeric], order="C")
         # The last row is for the output -1, which adds nothing.
         steps = np.zeros((self.width + 1, len(weights)))
         steps[:-1] = (weights * self.factors).T
@@ -152,7 +153,7 @@ class Preparation:
         return _level_starts(self.columns, self.categorical)
 
     def _encode(self, cells: np.ndarray, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fill `numbers` with the numeric outputs; also give the indicators that are on, or -1."""
+        """Fill `numbers` with centred cells; also give the indicators that are on, or -1."""
         n_numeric, n_flags = len(self.numeric), len(self.flagged)
         raw = pick(cells, self.numeric)
         outputs = np.full((len(cells), n_flags + len(self.categorical)), -1, order="F")
@@ -161,7 +162,6 @@ class Preparation:
             numbers[missing] = 0
             flags = np.arange(n_numeric, n_numeric + n_flags)
             outputs[:, :n_flags] = np.where(missing[:, self.flagged], flags, -1)
-        numbers *= self.factors[:n_numeric]
         if len(self.categorical):
             slots = _level_slots(pick(cells, self.categorical), self._level_starts)
             outputs[:, n_flags:] = self.level_outputs[slots]
@@ -173,6 +173,7 @@ class Preparation:
         n_numeric = len(self.numeric)
         values = np.empty((len(cells), cells.shape[1] + len(self.flagged)))
         numbers, outputs = self._encode(cells, values[:, :n_numeric])
+        numbers *= self.factors[:n_numeric]
         numbers += self.offsets[:n_numeric]
         values[:, n_numeric:] = np.append(self.factors, 0)[outputs]
         positions = np.empty(values.shape, np.int32)
@@ -222,7 +223,7 @@ def _learn(train: Fold, max_levels: int | None, scale_indicators: bool) -> Prepa
     else:
         has_levels = np.array([bool(column.levels) for column in table.columns], bool)
         numeric, categorical = np.flatnonzero(~has_levels), np.flatnonzero(has_levels)
-        sums, level_weights = _scan(train, numeric, categorical)
+        sums, level_weights = _scanned(train, numeric, categorical)
         moments, centred = sums.moments(), np.arange(len(numeric))
     flagged = np.flatnonzero(moments.missing_weights > 0)
     commonest = np.argsort(-level_weights, kind="stable")[:max_levels]
@@ -242,13 +243,23 @@ def _learn(train: Fold, max_levels: int | None, scale_indicators: bool) -> Prepa
     )
 
 
+def _scanned(
+    train: Fold, numeric: np.ndarray, categorical: np.ndarray
+) -> tuple[MomentSums, np.ndarray]:
+    return train.cached("column sums", lambda: _scan(train, numeric, categorical))
+
+
 def _scan(
     train: Fold, numeric: np.ndarray, categorical: np.ndarray
 ) -> tuple[MomentSums, np.ndarray]:
     """Sum the numeric columns, and the weight of every level."""
     starts = _level_starts(train.table.columns, categorical)
     sums, level_weights = MomentSums(len(numeric)), np.zeros(starts[-1])
-    for rows, cells in small_chunks(train.table):
+    for part in train.parts:
+        part_sums, part_level_weights = _scanned(part, numeric, categorical)
+        sums.merge(part_sums)
+        level_weights += part_level_weights
+    for rows, cells in () if train.parts else small_chunks(train.table):
         weights = None if train.weights is None else train.weights[rows]
         sums.add(pick(cells, numeric), weights)
         if len(categorical):

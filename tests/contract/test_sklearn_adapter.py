@@ -89,6 +89,7 @@ def test_an_estimator_that_works_in_place_cannot_spoil_later_trials():
 
 def test_raw_estimators_get_categories_and_missing_values():
     train = make_mixed_fold("regression")
+    train.table.dense()[:, 1] = np.nan
     model = fit(HistGradientBoostingRegressor(max_iter=1), train, raw=True)
     assert model.estimator.is_categorical_.tolist() == [False] * 4 + [True]
 

@@ -13,11 +13,19 @@ from automl_algorithms.linear.vectors import dot
 _ROUNDING = 1e-11
 _PRODUCTS_BETWEEN_CLOCK_CHECKS = 10**7
 _EPOCHS_BETWEEN_READINGS = 10
+_GRAM_EPOCHS, _ROW_EPOCHS = 2_000, 200
 
 
 def safe_rate(problem: Problem, reg_lambda: float) -> float:
     """One over the largest curvature. The cost falls at every rate under twice this."""
     return 1 / (problem.top_eigenvalue * problem.loss.largest_curvature + reg_lambda)
+
+
+def default_epochs(problem: Problem, rate: float) -> int:
+    """More than usual if the intercept needs them to travel from 0 to a distant target."""
+    usual, loss = _GRAM_EPOCHS if problem.has_gram else _ROW_EPOCHS, problem.loss
+    distance = abs(loss.origin) / (loss.spread or 1.0)
+    return int(np.clip(np.log(max(100 * distance, 1)) / rate, usual, 100 * usual))
 
 
 def descend(

@@ -26,12 +26,15 @@ class Design:
     matrix: Any
     offsets: np.ndarray | None = None
     factors: np.ndarray | None = None
+    #: How many of a sparse matrix's first columns are full, and so quicker to multiply dense.
+    n_full: int = 0
 
     @classmethod
     def of(cls, train: automl.Fold, preparation: automl.Preparation) -> Design:
         table = train.table
         if prefers_sparse(table, preparation):
-            return cls(preparation.sparse(table), preparation.offsets)
+            n_full = 0 if table.is_sparse else len(preparation.numeric)
+            return cls(preparation.sparse(table), preparation.offsets, n_full=n_full)
         if table.n_rows * preparation.width <= _SMALL_CELLS:
             return cls(np.asfortranarray(preparation.dense(table)))
         offsets = preparation.means * preparation.factors
@@ -67,7 +70,10 @@ class Design:
         if self.factors is not None:
             weights = weights * self.factors
         if self.is_sparse:
-            scores = np.ascontiguousarray((self.matrix @ weights.T).T)
+            full, rest, _ = self._halves
+            scores = np.ascontiguousarray((rest @ weights[:, self.n_full :].T).T)
+            if self.n_full:
+                scores += weights[:, : self.n_full] @ full
         elif self.entries <= _SMALL_CELLS:
             scores = weights @ self.matrix.T
         else:
@@ -84,7 +90,9 @@ class Design:
         weights = gradient[:, :-1]
         residuals.sum(axis=1, out=gradient[:, -1])
         if self.is_sparse:
-            weights[:] = (self._transposed @ residuals.T).T
+            full, _, rest_transposed = self._halves
+            weights[:, : self.n_full] = residuals @ full.T
+            weights[:, self.n_full :] = (rest_transposed @ residuals.T).T
         elif self.entries <= _SMALL_CELLS:
             np.matmul(residuals, self.matrix, out=weights)
         else:
@@ -142,20 +150,28 @@ class Design:
         """The entries, rows and column starts. A dense design lists no rows."""
         if self.is_sparse:
             return kernel_arrays(self.matrix.tocsc())
-        entries = np.require(self.block(slice(None), slice(None)).T, requirements="CW").ravel()
+        entries = np.require(
+            self.block(slice(None), slice(None)).T, requirements=["C", "W"]
+        ).ravel()
         return entries, np.empty(0, np.uint32), np.arange(self.width + 1) * self.n_rows
 
     @cached_property
-    def _transposed(self) -> Any:
-        return self.matrix.T
+    def _halves(self) -> tuple[np.ndarray, Any, Any]:
+        """The full columns as (columns, rows); the rest; and its transpose."""
+        if not self.n_full:
+            return np.empty((0, self.n_rows)), self.matrix, self.matrix.T
+        rest = self.matrix[:, self.n_full :]
+        return self.matrix[:, : self.n_full].toarray(order="F").T, rest, rest.T
 
 
 def kernel_arrays(matrix: Any) -> tuple[np.ndarray, ...]:
-    entries = np.require(matrix.data, requirements="CW")
+    entries = np.require(matrix.data, requirements=["C", "W"])
     return entries, matrix.indices.astype(np.uint32), matrix.indptr.astype(np.int64)
 
 
 def prefers_sparse(table: automl.Table, preparation: automl.Preparation) -> bool:
     """A sparse entry costs about five dense ones, and a small matrix stays in the cache."""
     is_small = table.n_rows * preparation.width <= _SMALL_CELLS // 4
-    return table.is_sparse or (preparation.width > 5 * table.n_columns and not is_small)
+    n_numeric = len(preparation.numeric)
+    sparse_cost = 2 * n_numeric + 5 * (len(preparation.categorical) + len(preparation.flagged))
+    return table.is_sparse or (preparation.width > sparse_cost and not is_small)

@@ -9,7 +9,7 @@ import numpy as np
 
 from automl import FitContext, Fold, Params
 from automl_algorithms.linear import settings
-from automl_algorithms.linear.descent import descend, safe_rate
+from automl_algorithms.linear.descent import default_epochs, descend, safe_rate
 from automl_algorithms.linear.model import LinearModel
 from automl_algorithms.linear.parallel import using_threads
 from automl_algorithms.linear.path import coefficient_path, warm_start
@@ -20,7 +20,6 @@ from automl_algorithms.linear.solving import solve, solve_once
 from automl_algorithms.linear.stopping import Solution, Stop
 
 _DEFAULT_SHARE_OF_LARGEST_L1 = 0.01
-_REGRESSION_EPOCHS, _CLASS_EPOCHS = 2_000, 200
 _SEARCH_TOL, _PATH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 1e-2, 2e-4, 1e-7
 _SMALL_CELLS = 250_000
 
@@ -51,7 +50,7 @@ def gd_linear(train: Fold, valid: Fold | None, params: Params, context: FitConte
     problem, reg_lambda = Problem(train), params["reg_lambda"]
     with using_threads(context.threads):
         rate = params["learning_rate"] or safe_rate(problem, reg_lambda)
-        epochs = params["epochs"] or (_REGRESSION_EPOCHS if problem.has_gram else _CLASS_EPOCHS)
+        epochs = params["epochs"] or default_epochs(problem, rate)
         stop = Stop(_tolerance(problem, valid, params), epochs, context.deadline)
         solution, costs = descend(problem, reg_lambda, rate, stop)
     if valid is None and (params["epochs"] or params["tol"]):

@@ -58,6 +58,21 @@ class Gram(NamedTuple):
         return cls._centred(total[:width] / table.n_rows, total[-2], total[-1], loss)
 
     @classmethod
+    def of_parts(cls, parts: list[Part], preparation: automl.Preparation, loss: Squared) -> Gram:
+        """Rescale and add up the parts' own, where the outputs are the table's columns."""
+        total, width = sum(part.weight for part in parts), preparation.width
+        products, (cross, means) = np.zeros((width, width)), np.zeros((2, width))
+        for gram, own, origin, weight in parts:
+            scales = preparation.factors / np.where(own.factors > 0, own.factors, np.inf)
+            centre = (own.means - preparation.means) * preparation.factors + gram.means * scales
+            target_centre, share = origin - loss.origin + gram.target_mean, weight / total
+            products += gram.matrix * np.outer(scales, scales) * share
+            products += np.outer(centre, centre) * share
+            cross += share * (gram.cross * scales + centre * target_centre)
+            means += share * centre
+        return cls._centred(products, cross, means, loss)
+
+    @classmethod
     def of_design(cls, design: Design, loss: Squared) -> Gram:
         free = np.ones((1, design.width + 1), bool)
         products = hessian(design, Curvature(loss.shares[None]), free, design.n_rows)
@@ -78,6 +93,15 @@ class Gram(NamedTuple):
     def gradient(self, weights: np.ndarray) -> np.ndarray:
         """The loss's gradient in `with_intercept(weights)`."""
         return np.append(self.matrix @ weights - self.cross, 0)[None]
+
+
+class Part(NamedTuple):
+    """Some of a fold's rows, standardised by themselves. `origin` is their target's."""
+
+    gram: Gram
+    preparation: automl.Preparation
+    origin: float
+    weight: float
 
 
 def row_gram(design: Design, shares: np.ndarray) -> np.ndarray:

@@ -41,7 +41,7 @@ class LinearModel(automl.Model):
         weights, columns = self.coef[:, :-1], self.preparation.columns
         if self.polynomial is None or not table.n_rows:
             return self.preparation.combine(table, weights)
-        parts = (self.polynomial.expand(chunk, columns) for chunk in table.chunks(16_384))
+        parts = (self.polynomial.expand(chunk, tuple(columns)) for chunk in table.chunks(16_384))
         return np.concatenate([self.preparation.combine(part, weights) for part in parts])
 
     def details(self) -> Mapping[str, Any]:
@@ -84,7 +84,9 @@ class LinearModel(automl.Model):
         preparation = self.preparation
         is_removed = np.ones(len(preparation.columns), bool)
         is_removed[preparation.sources[self.coef[:, :-1].any(axis=0)]] = False
-        return [preparation.columns[position].name for position in np.flatnonzero(is_removed)]
+        return [
+            preparation.columns[position].name for position in np.flatnonzero(is_removed).tolist()
+        ]
 
 
 def restore(state: automl.ModelState) -> LinearModel:

@@ -130,7 +130,7 @@ class Newton:
         newcomers = max(_FEWEST_NEWCOMERS, self.design.n_rows // 4)
         while True:
             pulls = np.abs(point.gradient[:, :-1]).max(axis=0)
-            support = point.coef[:, :-1].any(axis=0)
+            support = np.logical_or.reduce(point.coef[:, :-1] != 0)
             suspects = np.append(np.flatnonzero(support | (pulls > self.penalty.l1)), -1)
             optimality = self.gauge.read(
                 self.penalty, point.coef[:, suspects], point.gradient[:, suspects]
@@ -162,7 +162,7 @@ def _working_set(
 ) -> np.ndarray:
     """A mask of the support, and of the strongest of the others that pass the threshold."""
     candidates = np.flatnonzero((pulls > threshold) & ~support)
-    room = max(newcomers, np.count_nonzero(support))
+    room = max(newcomers, int(np.count_nonzero(support)))
     if len(candidates) > room:
         candidates = candidates[np.argpartition(pulls.take(candidates), -room)[-room:]]
     chosen = support.copy()

@@ -49,7 +49,7 @@ class Polynomial:
         order = np.argsort(chosen)
         terms = [(i, power, -1) for i in range(len(chosen)) for power in range(2, degree + 1)]
         paired = max(n for n in range(len(chosen) + 1) if len(terms) + comb(n, 2) <= budget)
-        terms += [(i, 1, j) for i, j in combinations(np.flatnonzero(order < paired), 2)]
+        terms += [(i, 1, j) for i, j in combinations(np.flatnonzero(order < paired).tolist(), 2)]
         chosen, margins = chosen[order], _MARGIN * (highs - lows)
         return cls(
             numeric[chosen],

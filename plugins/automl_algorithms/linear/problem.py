@@ -10,7 +10,7 @@ import numpy as np
 
 import automl
 from automl_algorithms.linear.design import Design, prefers_sparse
-from automl_algorithms.linear.gram import Gram, Spectrum, row_gram
+from automl_algorithms.linear.gram import Gram, Part, Spectrum, row_gram
 from automl_algorithms.linear.losses import Loss, Squared, loss_for
 from automl_algorithms.linear.newton import Point
 from automl_algorithms.linear.penalty import length
@@ -29,6 +29,10 @@ class _shared(Generic[T]):
 
     def __get__(self, problem: Problem, owner: type) -> T:
         return problem.train.cached(("linear", self._make.__name__), lambda: self._make(problem))
+
+
+def _weight(fold: automl.Fold) -> float:
+    return len(fold.target) if fold.weights is None else float(fold.weights.sum())
 
 
 @dataclass(frozen=True)
@@ -80,7 +84,14 @@ class Problem:
         assert isinstance(loss, Squared)
         if prefers_sparse(table, self.preparation) and not table.is_streamed:
             return Gram.of_design(self.design, loss)
+        is_plain = self.width == len(self.preparation.numeric) == table.n_columns
+        if is_plain and self.train.parts:
+            parts = [Problem(part)._as_part() for part in self.train.parts if _weight(part)]
+            return Gram.of_parts(parts, self.preparation, loss)
         return Gram.of_table(self.train, self.preparation, loss)
+
+    def _as_part(self) -> Part:
+        return Part(self.gram, self.preparation, self.loss.origin, _weight(self.train))
 
     @_shared
     def smaller_gram(self) -> np.ndarray:

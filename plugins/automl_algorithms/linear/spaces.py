@@ -8,6 +8,8 @@ from automl_algorithms.linear.path import lambda_range
 from automl_algorithms.linear.problem import Problem
 
 _DESCENT_LAMBDAS = (1e-6, 0.3)
+# Every degree keeps a table of its own in each fold's cache.
+_MOST_ROWS_FOR_CUBES = 100_000
 
 
 def ridge(trial: automl.Trial) -> automl.Params:
@@ -27,7 +29,8 @@ def gd_linear(trial: automl.Trial) -> automl.Params:
 
 
 def gd_poly(trial: automl.Trial) -> automl.Params:
-    degree = trial.suggest_int("degree", 2, 3)
+    is_large = trial.train.table.n_rows > _MOST_ROWS_FOR_CUBES
+    degree = trial.suggest_int("degree", 2, 2 if is_large else 3)
     with using_threads(1):
         _, expanded = expansion(trial.train, degree)
     return {"degree": degree, **_descent(trial, expanded)}
@@ -43,7 +46,7 @@ def _descent(trial: automl.Trial, train: automl.Fold) -> automl.Params:
     """A log loss is seldom as curved as it can be, so rates past the safe one often do best."""
     with using_threads(1):
         rate = safe_rate(Problem(train), 0.0)
-    boldest = 1.7 if train.task == "regression" else 1.5 * train.n_classes
+    boldest = 1.7 if train.task == "regression" else min(train.n_classes + 1, 16)
     return {
         "learning_rate": trial.suggest_float("learning_rate", rate / 2, rate * boldest, log=True),
         "reg_lambda": trial.suggest_float("reg_lambda", *_DESCENT_LAMBDAS, log=True),

@@ -37,7 +37,7 @@ class StepFinder:
     def find(self, model: LocalModel, target: float) -> Step:
         matrix = self._updated_hessian(model)
         if matrix is None:
-            size = np.count_nonzero(model.free)
+            size = int(np.count_nonzero(model.free))
             rows = int(self._sample_scale * max(_FIRST_ROWS_A_COEFFICIENT * size, _FEWEST_ROWS))
             if (step := self._iterate(model, target, size, rows)) is not None:
                 return step

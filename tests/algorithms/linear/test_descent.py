@@ -70,6 +70,12 @@ def test_falling_short_is_recorded_and_warns_a_user_who_chose_the_epochs():
         fit("gd_linear", train, epochs=3)
 
 
+def test_default_epochs_let_the_intercept_reach_a_distant_target():
+    features, target = make_data("regression", 40, 500)
+    train = fold_of(features, target + 1e6)
+    assert np.abs(fit("gd_linear", train).predict(train.table, 1) - train.target).max() < 0.5
+
+
 def test_descent_stops_once_it_has_converged():
     details = fit("gd_linear", fold_of(*make_data("regression")), epochs=10**9).details()
     assert details["converged"]

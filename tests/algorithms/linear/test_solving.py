@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -145,6 +147,20 @@ def test_earlier_trials_never_change_a_result(name):
     for reg_lambda in (0.1, 1e-4):
         fit(name, used, used, reg_lambda=reg_lambda)
     assert_array_equal(*(fit(name, fold, fold, reg_lambda=1e-3).coef for fold in (used, fresh)))
+
+
+@pytest.mark.parametrize("has_levels", [False, True])
+def test_a_fold_summed_from_its_parts_gives_the_same_model(has_levels):
+    features, target = make_data("regression", 300)
+    features[:, 0] = 1.7e12 + features[:, 0].round()
+    features[:200, 1], features[:, 2] = 3, 0.1
+    weights = np.repeat([1.0, 0, 3, 0.5, 1, 2], 50)
+    train = make_mixed_fold("regression") if has_levels else fold_of(features, target + 1e6)
+    whole, summed = replace(train, weights=weights), replace(train, weights=weights)
+    summed.parts.extend(summed.take(rows) for rows in np.arange(300).reshape(6, 50))
+    assert_allclose(
+        *(fit("ridge", fold).predict(train.table, 1) for fold in (whole, summed)), 1e-11
+    )
 
 
 def test_a_solver_that_falls_short_says_so():

@@ -27,7 +27,7 @@ def error(model, features, target, loss):
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("loss", "algorithm"), PEERS)
-@pytest.mark.parametrize(("rows", "columns"), [(20_000, 40), (20_000, 120), (100_000, 120)])
+@pytest.mark.parametrize(("rows", "columns"), [(20_000, 40), (20_000, 120), (60_000, 120)])
 def test_ten_fold_search(benchmark, rows, columns, loss, algorithm):
     features, target = cases.made_up((rows + TEST_ROWS, columns), loss)
     train, test = (features[:rows], target[:rows]), (features[rows:], target[rows:])
