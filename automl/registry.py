@@ -7,7 +7,7 @@ import inspect
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
 from importlib import import_module, metadata
@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
 
 import pluggy
+from packaging.requirements import Requirement
 
 from automl.contract import hooks
 from automl.contract.algorithm import Algorithm
@@ -80,6 +81,17 @@ class Plugin:
             for file in sorted(files) or [Path(inspect.getfile(top))]:
                 digest.update(file.read_bytes())
         return digest.hexdigest()
+
+    @cached_property
+    def libraries(self) -> Mapping[str, str]:
+        """The installed versions of what its package requires. A plugin file declares nothing."""
+        declared = [] if self.source is not None else metadata.requires(self.package) or []
+        versions = {}
+        for requirement in map(Requirement, declared):
+            if requirement.marker is None or requirement.marker.evaluate():
+                with suppress(metadata.PackageNotFoundError):
+                    versions[requirement.name] = metadata.version(requirement.name)
+        return versions
 
 
 class _Candidate(NamedTuple):
