@@ -116,4 +116,22 @@ def automl_algorithms() -> list[automl.Algorithm]:
                 "base_score": None,
             },
         ),
+        _algorithm(
+            "cat_style",
+            "Symmetric trees with ordered target statistics and crossed columns",
+            spaces.cat_style,
+            _BOOSTING
+            | {
+                "learning_rate": 0.06,
+                "max_depth": 6,
+                "reg_lambda": 3.0,
+                "min_child_weight": 0.0,
+                "subsample": 1.0,
+                "colsample_bytree": 1.0,
+                "random_strength": 0.5,
+                "crosses": True,
+                "max_bin": 128,
+                "base_score": None,
+            },
+        ),
     ]

@@ -17,6 +17,8 @@ from automl_algorithms.trees.engine.impurity import N_CODES, Sample
 from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.trees import Trees, empty_forest
 
+#: Unpenalised trees would use sets of more levels than this to learn single rows by heart.
+MOST_NATIVE_LEVELS = 32
 _LEAF_VALUES_A_BATCH = 1 << 21
 _CELLS_A_BATCH = 1 << 22
 

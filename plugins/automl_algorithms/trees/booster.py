@@ -26,7 +26,8 @@ from automl_algorithms.trees.trees import Trees, empty_forest
 _SECONDS_A_BATCH = 0.1
 #: A cautious guess, for the size of the first batch.
 _SECONDS_A_CELL = 2e-9
-_CELLS_WORTH_THREADS = 20_000
+_CELLS_WORTH_THREADS = 30_000
+_COST_OF_SHARING = 10
 _ROWS_WORTH_A_SHARD = 1024
 _MOST_ROWS_FOR_A_TREE_EACH = 1 << 19
 _MOST_ROWS_WITHOUT_DITHER = 1 << 16
@@ -49,6 +50,8 @@ class Recipe:
     subsample: float = 1.0
     colsample_bytree: float = 1.0
     min_level_rows: float = 0.0
+    #: How far chance moves the gains of a symmetric tree's splits.
+    random_strength: float = 0.0
     #: The most that a leaf may move log odds, before the learning rate.
     largest_step: float = 100.0
     #: Multiplies the hessian of the softmax loss.
@@ -107,7 +110,9 @@ def _sapling(data: Dataset, recipe: Recipe, team: Team, n_shards: int) -> Saplin
         bins=bins,
         team=team,
         rules=Rules(
-            allowed=np.empty(bins.n_features, np.uint8), least_level_rows=recipe.min_level_rows
+            allowed=np.empty(bins.n_features, np.uint8),
+            least_level_rows=recipe.min_level_rows,
+            noise=recipe.random_strength,
         ),
         policy=policy,
         max_depth=max_depth,
@@ -129,8 +134,8 @@ def _workers(saplings: list[Sapling], count: int) -> Worker:
     n_cells, workers = saplings[0].bins.n_cells, []
     n_histograms = min(saplings[0].max_depth, MOST_WAITING)
     for number in range(count):
-        counted, histograms = aligned(n_cells, np.int64), aligned(n_histograms * n_cells, np.int64)
-        counted[:] = 0
+        counted = aligned(n_cells + saplings[0].bins.n_joint_cells, np.int64, np.zeros)
+        histograms = aligned(n_histograms * n_cells, np.int64)
         sapling = saplings[number % len(saplings)]
         workers.append(
             Worker(number=number, sapling=sapling, counted=counted, histograms=histograms)
@@ -157,7 +162,9 @@ class Booster:
         self._cells = objective.n_outputs * (
             bins.n_rows * (bins.n_features + 8) + 16 * bins.n_cells
         )
-        threads = context.threads if self._cells >= _CELLS_WORTH_THREADS else 1
+        # Threads that share a tree exchange its histograms, so they need more work than others.
+        least = _CELLS_WORTH_THREADS * (1 if self.trees_per_round > 1 else _COST_OF_SHARING)
+        threads = context.threads if self._cells >= least else 1
         self._team = team = Team(capacity=threads)
 
         a_tree_each = self.trees_per_round >= threads and bins.n_rows <= _MOST_ROWS_FOR_A_TREE_EACH

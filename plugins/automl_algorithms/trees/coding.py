@@ -1,23 +1,39 @@
-"""Learning how a table's columns become byte features."""
+"""How a table's columns become byte features."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 import automl
-from automl_algorithms.trees.engine.binning import NUMERIC, Binning, Coding, Feature, bin_rows
+from automl_algorithms.trees.engine.binning import (
+    ALONE,
+    NUMERIC,
+    Binning,
+    Coding,
+    Feature,
+    bin_rows,
+    read_rows,
+)
 from automl_algorithms.trees.engine.edges import MOST_BINS, EdgeSearch, find_edges
 from automl_algorithms.trees.native.lanes import LANES
 from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import Sources, in_pieces, n_blocks
 
-#: Rarer levels than the most common of this many are treated as missing.
+#: Levels rarer than the commonest this many are treated as missing.
 MOST_LEVELS = 32 * MOST_BINS
-_MOST_SAMPLED_ROWS = 100_000
-_MOST_SAMPLED_CELLS = 1 << 24
-_FEWEST_SAMPLED_ROWS = 10_000
 _CELLS_SORTED_AT_ONCE = 1 << 18
+
+
+class Formula(NamedTuple):
+    """A column, or two combined. A SUM of two columns of codes numbers their pairs of levels."""
+
+    source: int
+    operation: int = ALONE
+    other: int = 0
+    factor: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +47,11 @@ class Coder:
     def native(self) -> Coding:
         return Coding(features=self.features, n_features=len(self.features), lookup=self.lookup)
 
+    def formula(self, index: int) -> Formula:
+        feature = self.features[index]
+        source, operation, other = (int(feature[name]) for name in Formula._fields[:3])
+        return Formula(source, operation, other, float(self.lookup[feature["factor"]]))
+
     def write_bins(
         self, table: automl.Table, places: np.ndarray, columns: np.ndarray, team: Team
     ) -> None:
@@ -43,60 +64,37 @@ class Coder:
             start += piece.n_rows
 
 
-class CoderBuilder:
-    """Collects features, and puts the ordered ones first."""
+class Reader:
+    """Works formulas out on the rows of a table that is in memory."""
 
-    def __init__(self) -> None:
-        self._ordered: list[tuple[int, ...]] = []
-        self._categorical: list[tuple[int, ...]] = []
-        self._tables = [np.empty(0)]
-        self._size = 0
+    def __init__(self, table: automl.Table, team: Team) -> None:
+        self.table, self.team = table, team
+        self._sources = None if table.is_sparse else Sources(table)
 
-    def _store(self, table: np.ndarray) -> tuple[int, int]:
-        self._tables.append(table)
-        self._size += len(table)
-        return self._size - len(table), len(table)
+    def values(self, formulas: Sequence[Formula]) -> np.ndarray:
+        """(formulas, rows) of float64."""
+        features, n_rows = np.zeros(len(formulas), Feature.dtype), self.table.n_rows
+        features["source"], features["operation"], features["other"], factors = zip(
+            *formulas, strict=True
+        )
+        features["factor"], sources = np.arange(len(formulas)), self._sources
+        if sources is None:
+            needed, places = np.unique([features["source"], features["other"]], return_inverse=True)
+            features["source"], features["other"] = places.reshape(2, -1)
+            sources = Sources(automl.Table.from_array(self.table.sparse()[:, needed].toarray()))
+        job = Binning(
+            coding=Coder(features, np.array(factors, np.float64)).native,
+            sources=sources.records,
+            n_rows=n_rows,
+            stride=n_rows,
+            values=np.empty((len(formulas), n_rows)),
+        )
+        self.team.run(read_rows, job, n_blocks(n_rows))
+        return job.values
 
-    def add_numeric(self, source: int, edges: np.ndarray) -> None:
-        padded = np.full((len(edges) // LANES + 1) * LANES, np.inf)
-        padded[: len(edges)] = edges
-        self._ordered.append((source, *self._store(padded), NUMERIC, len(edges) + 2))
-
-    def add_levels(self, source: int, counts: np.ndarray, has_missing: bool) -> None:
-        """Rank the levels that occur, commonest first. Two levels need no search of sets."""
-        n_levels = min(np.count_nonzero(counts), MOST_LEVELS)
-        if n_levels + has_missing < 2:
-            return
-        ranks = np.full(len(counts), -1.0)
-        ranks[np.argsort(-counts, kind="stable")[:n_levels]] = np.arange(n_levels)
-        place, group = self._store(ranks), self._categorical if n_levels > 2 else self._ordered
-        for first in range(0, n_levels, MOST_BINS):
-            group.append((source, *place, first, min(n_levels - first, MOST_BINS) + 1))
-
-    def build(self) -> tuple[Coder, np.ndarray, int]:
-        """The coder, each feature's number of bins, and the number of ordered features."""
-        rows = self._ordered + self._categorical
-        features = np.array([row[:-1] for row in rows], Feature.dtype)
-        sizes = np.array([row[-1] for row in rows], np.int32)
-        return Coder(features, np.concatenate(self._tables)), sizes, len(self._ordered)
-
-
-def sample_of(table: automl.Table, rows: np.ndarray) -> automl.Table:
-    """Enough of these rows to place bin edges."""
-    size = min(
-        _MOST_SAMPLED_ROWS,
-        max(_MOST_SAMPLED_CELLS // max(table.n_columns, 1), _FEWEST_SAMPLED_ROWS),
-    )
-    if len(rows) > size:
-        # One from each stretch of rows, so that a sorted or periodic file is covered evenly.
-        offsets = np.random.default_rng(0).random(size)
-        rows = rows[np.unique(((np.arange(size) + offsets) * (len(rows) / size)).astype(np.int64))]
-    sample = table if len(rows) == table.n_rows and not table.is_streamed else table.take(rows)
-    return (
-        automl.Table.from_array(sample.sparse().tocsc(), table.columns)
-        if table.is_sparse
-        else sample
-    )
+    def codes(self, formula: Formula, n_levels: int) -> np.ndarray:
+        """Level codes as integers, with `n_levels` for a missing value."""
+        return np.fmin(self.values([formula])[0], n_levels).astype(np.intp)
 
 
 def edges_of(values: np.ndarray, max_bins: int, team: Team) -> list[np.ndarray | None]:
@@ -115,24 +113,62 @@ def edges_of(values: np.ndarray, max_bins: int, team: Team) -> list[np.ndarray |
     return [edges[:count] if count >= 0 else None for edges, count in found]
 
 
-def level_codes(cells: np.ndarray, n_levels: int) -> np.ndarray:
-    """Codes as integers, with `n_levels` for a missing value."""
-    return np.fmin(cells, n_levels).astype(np.intp)
+class CoderBuilder:
+    """Collects features, leaving out constant ones, and puts the ordered ones first."""
 
+    def __init__(self) -> None:
+        self._ordered: list[tuple[int, ...]] = []
+        self._categorical: list[tuple[int, ...]] = []
+        self._tables, self._size = [np.zeros(1)], 1
 
-def add_columns(
-    builder: CoderBuilder, sample: automl.Table, sources: list[int], max_bins: int, team: Team
-) -> None:
-    """Add these columns as they are, leaving out any that is constant."""
-    numeric = [index for index in sources if not sample.columns[index].levels]
-    step = max(1, _CELLS_SORTED_AT_ONCE // sample.n_rows)
-    for start in range(0, len(numeric), step):
-        group = numeric[start : start + step]
-        values = np.array([sample.column(index) for index in group], np.float64)
-        for index, edges in zip(group, edges_of(values, max_bins, team), strict=True):
-            if edges is not None:
-                builder.add_numeric(index, edges)
-    for index in sources:
-        if n_levels := len(sample.columns[index].levels):
-            counts = np.bincount(level_codes(sample.column(index), n_levels), None, n_levels + 1)
-            builder.add_levels(index, counts[:-1], counts[-1] > 0)
+    @property
+    def n_ordered(self) -> int:
+        return len(self._ordered)
+
+    def _store(self, table: np.ndarray) -> tuple[int, int]:
+        self._tables.append(table)
+        self._size += len(table)
+        return self._size - len(table), len(table)
+
+    def _record(
+        self, formula: Formula, place: tuple[int, int], first_rank: int, n_bins: int
+    ) -> tuple[int, ...]:
+        factor = self._store(np.array([formula.factor], np.float64))[0] if formula.factor else 0
+        return formula.source, *place, first_rank, formula.operation, formula.other, factor, n_bins
+
+    def add_numbers(self, sample: Reader, formulas: Sequence[Formula], max_bins: int) -> None:
+        step = max(1, _CELLS_SORTED_AT_ONCE // sample.table.n_rows)
+        for start in range(0, len(formulas), step):
+            group = formulas[start : start + step]
+            found = edges_of(sample.values(group), max_bins, sample.team)
+            for formula, edges in zip(group, found, strict=True):
+                if edges is not None:
+                    padded = np.full((len(edges) // LANES + 1) * LANES, np.inf)
+                    padded[: len(edges)] = edges
+                    record = self._record(formula, self._store(padded), NUMERIC, len(edges) + 2)
+                    self._ordered.append(record)
+
+    def add_levels(self, sample: Reader, source: int) -> None:
+        """Rank the levels that occur, commonest first. Two levels need no search of sets."""
+        formula, size = Formula(source), len(sample.table.columns[source].levels)
+        counts = np.bincount(sample.codes(formula, size), minlength=size + 1)
+        n_levels = min(int(np.count_nonzero(counts[:-1])), MOST_LEVELS)
+        if n_levels + (counts[-1] > 0) < 2:
+            return
+        ranks = np.full(size, -1.0)
+        ranks[np.argsort(-counts[:-1], kind="stable")[:n_levels]] = np.arange(n_levels)
+        place, group = self._store(ranks), self._categorical if n_levels > 2 else self._ordered
+        for first in range(0, n_levels, MOST_BINS):
+            group.append(self._record(formula, place, first, min(n_levels - first, MOST_BINS) + 1))
+
+    def add_ranks(self, formula: Formula, ranks: np.ndarray, n_ranks: int) -> None:
+        """An ordered feature that gives each level a rank below `n_ranks`, at most 255."""
+        place = self._store(ranks.astype(np.float64))
+        self._ordered.append(self._record(formula, place, 0, n_ranks + 1))
+
+    def build(self) -> tuple[Coder, np.ndarray]:
+        """The coder, and each feature's number of bins."""
+        rows = self._ordered + self._categorical
+        features = np.array([row[:-1] for row in rows], Feature.dtype)
+        sizes = np.array([row[-1] for row in rows], np.int32)
+        return Coder(features, np.concatenate(self._tables)), sizes

@@ -6,13 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 
 import automl
-from automl_algorithms.trees.coding import Coder, CoderBuilder, add_columns, sample_of
+from automl_algorithms.trees.coding import Coder, CoderBuilder
 from automl_algorithms.trees.engine.binning import BLOCK
 from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.features import (
+    Plan,
+    add_encoded_features,
+    add_plain_features,
+    sample_of,
+)
 from automl_algorithms.trees.layout import add_row_major_copy, assign_cells
 from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import n_blocks
 from automl_algorithms.trees.storage import zeros
+from automl_algorithms.trees.target_statistics import TargetStatistics
 
 MOST_ROWS = 2**30
 _CELLS_WORTH_THREADS = 50_000
@@ -135,43 +142,64 @@ def _in_memory(table: automl.Table) -> automl.Table:
     return automl.Table.from_array(table.dense(), table.columns)
 
 
+def _bin_tables(
+    bins: Bins,
+    folds: list[automl.Fold],
+    places: list[np.ndarray],
+    plan: Plan,
+    targets: np.ndarray,
+    weights: np.ndarray | None,
+    team: Team,
+) -> tuple[Coder, bool]:
+    """Fill `bins`. Return the coder, and whether the bins are on disk."""
+    tables, builder, n_rows = (
+        [_in_memory(fold.table) for fold in folds],
+        CoderBuilder(),
+        bins.n_rows,
+    )
+    add_plain_features(
+        builder, plan, sample_of(tables[0], np.flatnonzero(places[0] < bins.valid_stop), team)
+    )
+    training_bins = {}
+    if plan.encoded:
+        row_weights = np.ones(n_rows) if weights is None else weights[:n_rows].astype(np.float64)
+        statistics = TargetStatistics(targets[:n_rows], row_weights, folds[0].n_classes, builder)
+        training_bins = add_encoded_features(statistics, plan, tables[0], places[0] < n_rows, team)
+    coder, sizes = builder.build()
+    bins.n_features, bins.n_ordered = len(sizes), builder.n_ordered
+    on_disk = tables[0].is_streamed or bins.stride * len(sizes) > _MOST_CELLS_IN_MEMORY
+    bins.columns = zeros((len(sizes), bins.stride), np.uint8, on_disk)
+    for table, place in zip(tables, places, strict=True):
+        coder.write_bins(table, place, bins.columns, team)
+    for feature, column in training_bins.items():
+        bins.columns[feature, :n_rows] = column
+    assign_cells(bins, sizes)
+    add_row_major_copy(bins, on_disk, team)
+    return coder, on_disk
+
+
 def build_dataset(
     train: automl.Fold,
     valid: automl.Fold | None,
-    held_out: np.ndarray | None,
-    max_bins: int,
+    plan: Plan,
     threads: int,
+    held_out: np.ndarray | None = None,
 ) -> Dataset:
+    """Validation rows come from `valid`, or from `train` by the mask `held_out`."""
     if len(train.target) > MOST_ROWS:
         raise automl.InputError(f"Trees can learn from at most {MOST_ROWS:,} rows.")
     if not len(train.target) or (train.weights is not None and not train.weights.any()):
         raise automl.InputError("There is no row to learn from: every weight is zero.")
-    folds = [train] if valid is None else [train, valid]
-    tables = [_in_memory(fold.table) for fold in folds]
-    n_cells = train.table.n_rows * train.table.n_columns
-    team, (divisor, weight_scale) = team_for(n_cells, threads), _weight_units(train)
+    folds, n_columns = [train] if valid is None else [train, valid], train.table.n_columns
+    (offset, scale), (divisor, weight_scale) = _target_units(train), _weight_units(train)
     places, bins = _place_rows(train, valid, held_out, 1e-30 * divisor)
-    stride = bins.stride
-
-    builder = CoderBuilder()
-    sample = sample_of(tables[0], np.flatnonzero(places[0] < bins.valid_stop))
-    add_columns(builder, sample, list(range(sample.n_columns)), max_bins, team)
-    del sample
-    coder, sizes, bins.n_ordered = builder.build()
-    on_disk = train.table.is_streamed or stride * len(sizes) > _MOST_CELLS_IN_MEMORY
-    bins.columns, bins.n_features = zeros((len(sizes), stride), np.uint8, on_disk), len(sizes)
-    for table, place in zip(tables, places, strict=True):
-        coder.write_bins(table, place, bins.columns, team)
-    assign_cells(bins, sizes)
-    add_row_major_copy(bins, on_disk, team)
-
-    offset, scale = _target_units(train)
-    targets = _scatter([fold.target for fold in folds], places, offset, scale, stride)
+    targets = _scatter([fold.target for fold in folds], places, offset, scale, bins.stride)
     weights = None
     if any(fold.weights is not None for fold in folds):
         parts = [np.ones(len(f.target)) if f.weights is None else f.weights for f in folds]
-        weights = _scatter(parts, places, 0.0, divisor, stride)
-    n_columns = train.table.n_columns
+        weights = _scatter(parts, places, 0.0, divisor, bins.stride)
+    team = team_for(train.table.n_rows * n_columns, threads)
+    coder, on_disk = _bin_tables(bins, folds, places, plan, targets, weights, team)
     return Dataset(
         coder,
         bins,
@@ -186,9 +214,6 @@ def build_dataset(
     )
 
 
-def dataset_of(
-    train: automl.Fold, valid: automl.Fold | None, max_bins: int, threads: int
-) -> Dataset:
+def dataset_of(train: automl.Fold, valid: automl.Fold | None, plan: Plan, threads: int) -> Dataset:
     """The binned folds, made once for all the fits that share them."""
-    key = ("trees", valid, max_bins)
-    return train.cached(key, lambda: build_dataset(train, valid, None, max_bins, threads))
+    return train.cached(("trees", valid, plan), lambda: build_dataset(train, valid, plan, threads))

@@ -12,7 +12,7 @@ import numpy as np
 import automl
 from automl_algorithms.trees.coding import Coder
 from automl_algorithms.trees.dataset import team_for
-from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.engine.binning import ALONE, BLOCK
 from automl_algorithms.trees.engine.prediction import IDENTITY, Ensemble, Prediction, predict_rows
 from automl_algorithms.trees.sources import Sources, in_pieces, n_blocks
 from automl_algorithms.trees.trees import Trees
@@ -96,9 +96,11 @@ class TreeModel(automl.Model):
         team.run(predict_rows, job, blocks)
 
     def details(self) -> Mapping[str, Any]:
-        sources = self.coder.features["source"][self.trees.splits[:, 0]]
-        gains = np.bincount(sources, self.trees.gains, self.n_columns)
-        importances = gains / (gains.sum() or 1.0)
+        features, halves = self.coder.features[self.trees.splits[:, 0]], self.trees.gains / 2
+        # A feature that combines two columns gives each half of its gain.
+        others = np.where(features["operation"] == ALONE, features["source"], features["other"])
+        gains = sum(np.bincount(c, halves, self.n_columns) for c in (features["source"], others))
+        importances = gains / (np.sum(gains) or 1.0)
         return {"feature_importances": importances, **self.history, **self.settled}
 
     def settled_params(self) -> Mapping[str, Any]:

@@ -42,6 +42,7 @@ _LIMITS = {
     "max_bin": _Limits(2, 256, whole=True),
     "reg_lambda": _Limits(0),
     "reg_alpha": _Limits(0),
+    "random_strength": _Limits(0, 100),
     "gamma": _Limits(0),
     "min_child_weight": _Limits(0),
     "min_samples_leaf": _Limits(1, whole=True),
@@ -53,6 +54,7 @@ _LIMITS = {
 }
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "grow_policy": (None, "depthwise", "lossguide"),
+    "crosses": (True, False),
     "bootstrap": (True, False),
 }
 

@@ -91,7 +91,9 @@ def _within(values: np.ndarray, stop: np.ndarray | int) -> np.ndarray:
 def _check_features(model: TreeModel) -> None:
     features = model.coder.features
     start, size = features["start"].astype(np.int64), features["size"]
-    _require(_within(features["source"], model.n_columns), "features")
+    for source in (features["source"], features["other"]):
+        _require(_within(source, model.n_columns), "features")
+    _require(_within(features["factor"], len(model.coder.lookup)), "features")
     _require((start >= 0) & (size > 0) & (start + size <= len(model.coder.lookup)), "features")
     edges = size[features["first_rank"] == NUMERIC]
     _require((edges % LANES == 0) & (edges <= MOST_BINS + 1), "edges")

@@ -35,3 +35,11 @@ def xgb_style(trial: automl.Trial) -> automl.Params:
         "subsample": trial.suggest_float("subsample", 0.5, 1.0),
         "colsample_bytree": trial.suggest_float("colsample_bytree", 0.4, 1.0),
     }
+
+
+def cat_style(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.04, 0.3, log=True),
+        "max_depth": trial.suggest_int("max_depth", 3, 7),
+        "reg_lambda": trial.suggest_float("reg_lambda", 0.1, 30, log=True),
+    }

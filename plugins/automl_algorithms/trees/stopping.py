@@ -1,5 +1,6 @@
 """Choosing the number of rounds, with or without a validation fold."""
 
+import time
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,7 +8,7 @@ import numpy as np
 
 import automl
 from automl_algorithms.trees.dataset import Dataset, build_dataset, dataset_of
-from automl_algorithms.trees.engine.edges import MOST_BINS
+from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.model import TreeModel
 
 #: Fits a dataset. Without `n_estimators`, it stops early on the dataset's validation rows.
@@ -15,37 +16,40 @@ Learner = Callable[[Dataset, automl.Params, automl.FitContext], TreeModel]
 
 ROUNDS_WITHOUT_VALIDATION = 100
 _FEWEST_HELD_OUT = 20
-_MOST_ROWS_TO_REFIT = 10_000
+_SMALL_TABLE = 10_000
+
+
+def held_out_rows(train: automl.Fold, seed: int) -> np.ndarray | None:
+    """A mask of rows to stop early on, or None if too few can be spared."""
+    held_out = train.held_out_rows(seed, 0.2 if len(train.target) <= _SMALL_TABLE else 0.1)
+    return held_out if np.count_nonzero(held_out) >= _FEWEST_HELD_OUT else None
 
 
 def fit_rounds(
     learn: Learner,
+    plan: Plan,
     train: automl.Fold,
     valid: automl.Fold | None,
     params: automl.Params,
     context: automl.FitContext,
+    most_rows_to_refit: int = _SMALL_TABLE,
 ) -> TreeModel:
     """Without a validation fold or `n_estimators`, hold out rows to stop on.
 
-    A small table cannot spare them, so it is then fitted again, whole, for the rounds found.
+    A small table cannot spare them, so it is then fitted again, whole, with what was settled.
     """
-    max_bins, threads = min(params["max_bin"], MOST_BINS), context.threads
-    if valid is None and params["n_estimators"] is None:
-        is_small = len(train.target) <= _MOST_ROWS_TO_REFIT
-        held_out = train.held_out_rows(context.seed, 0.2 if is_small else 0.1)
-        if np.count_nonzero(held_out) >= _FEWEST_HELD_OUT:
-            stopped = learn(
-                build_dataset(train, None, held_out, max_bins, threads), params, context
-            )
-            if not is_small or context.seconds_left <= 0:
-                return stopped
-            whole = learn(
-                dataset_of(train, None, max_bins, threads), {**params, **stopped.settled}, context
-            )
-            if len(whole.trees) < len(stopped.trees) and context.seconds_left <= 0:
-                return stopped
-            return replace(whole, history={**whole.history, **stopped.history})
-    return learn(dataset_of(train, valid, max_bins, threads), params, context)
+    stops_alone = valid is None and params["n_estimators"] is None
+    if not stops_alone or (held_out := held_out_rows(train, context.seed)) is None:
+        return learn(dataset_of(train, valid, plan, context.threads), params, context)
+    began = time.monotonic()
+    stopped = learn(build_dataset(train, None, plan, context.threads, held_out), params, context)
+    if len(held_out) > most_rows_to_refit or context.seconds_left < 2 * (time.monotonic() - began):
+        return stopped
+    whole = learn(
+        dataset_of(train, None, plan, context.threads), {**params, **stopped.settled}, context
+    )
+    curves = {name: losses for name, losses in stopped.history.items() if name.endswith("_loss")}
+    return replace(whole, history={**whole.history, **curves})
 
 
 def most_rounds(data: Dataset, params: automl.Params, with_validation: int) -> int:

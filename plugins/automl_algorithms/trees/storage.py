@@ -1,5 +1,6 @@
 """Where large arrays live: in memory, or in files that no crash can leave behind."""
 
+import math
 import os
 import tempfile
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 
 import automl
+from automl_algorithms.trees.native.structs import aligned
 
 
 def zeros(shape: tuple[int, ...], dtype: Any, on_disk: bool) -> np.ndarray:
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
+    size = math.prod(map(int, shape)) * np.dtype(dtype).itemsize
     if not on_disk or not size:
-        return np.zeros(shape, dtype)
+        return aligned(size, np.uint8, np.zeros).view(dtype).reshape(shape)
     try:
         # The file has no name, so the system frees it when the last mapping goes.
         with tempfile.TemporaryFile() as file:

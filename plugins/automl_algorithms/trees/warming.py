@@ -4,7 +4,7 @@ from importlib import import_module
 
 import automl
 from automl_algorithms.trees.engine.bagging import grow_deep_tree
-from automl_algorithms.trees.engine.binning import bin_rows
+from automl_algorithms.trees.engine.binning import bin_rows, read_rows
 from automl_algorithms.trees.engine.bins import list_sparse_cells, transpose_and_count
 from automl_algorithms.trees.engine.boosting import boost
 from automl_algorithms.trees.engine.edges import find_edges
@@ -18,4 +18,14 @@ def warm_up(name: str, task: automl.Task) -> None:
     growers = [boost]
     if name == "random_forest" or (name == "adaboost" and task == "multiclass"):
         growers = [grow_deep_tree, score_rows]
-    prepare([find_edges, bin_rows, transpose_and_count, list_sparse_cells, *growers, predict_rows])
+    prepare(
+        [
+            read_rows,
+            find_edges,
+            bin_rows,
+            transpose_and_count,
+            list_sparse_cells,
+            *growers,
+            predict_rows,
+        ]
+    )

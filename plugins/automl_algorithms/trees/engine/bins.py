@@ -1,15 +1,17 @@
 """The binned table, in the two orders that growing a tree needs.
 
 Partitioning reads one feature of many rows, so `columns` is feature-major. Histograms read all
-features of a row, so they get a row-major copy. A feature that is nearly always in one bin is
-left out of that copy, and its other bins are listed row by row.
+features of a row, so they get a row-major copy. Each byte of it costs one add, so two features
+with few bins share a byte. A feature that is nearly always in one bin is left out of that copy,
+and its other bins are listed row by row.
 """
 
 import numpy as np
 
 from automl_algorithms.trees.engine.binning import BLOCK
-from automl_algorithms.trees.native.lanes import bits, load
+from automl_algorithms.trees.native.lanes import bits, load, store
 from automl_algorithms.trees.native.machine import lowest_bit, stack
+from automl_algorithms.trees.native.maths import low_bits
 from automl_algorithms.trees.native.routines import entry
 from automl_algorithms.trees.native.structs import Bytes, Int32, Int32s, Int64s, Struct
 
@@ -23,6 +25,14 @@ class Span(Struct):
     size: Int32
     #: The bin that a sparse feature does not list, or DENSE.
     common_bin: Int32
+
+
+class Part(Struct):
+    """A feature in a byte of the row-major copy, which holds `size` bins from `lowest` on."""
+
+    feature: Int32
+    lowest: Int32
+    size: Int32
 
 
 class Bins(Struct):
@@ -41,11 +51,16 @@ class Bins(Struct):
     #: The first feature of each section: a run of features of one kind that fits the L1 cache.
     sections: Int32s
     n_sections: int
-    #: (n_rows, n_dense), with each of its features and that feature's first cell.
+    #: (n_rows, row_bytes), of which `n_dense` are used and the first `n_pairs` shared.
     dense: Bytes
+    row_bytes: int
     n_dense: int
-    dense_features: Int32s
+    n_pairs: int
+    #: (n_dense, 2): the low and the high part of each byte.
+    parts: Part
+    #: The cell that each byte counts from. Those of pairs lie after `n_cells`.
     dense_cells: Int32s
+    n_joint_cells: int
     n_sparse: int
     sparse_features: Int32s
     sparse_starts: Int64s
@@ -55,12 +70,18 @@ class Bins(Struct):
 @entry
 def transpose_and_count(bins: Bins, block: int, worker: int) -> None:
     """Fill a block of `dense`, and leave each row's number of sparse cells after its start."""
-    first, width = block * BLOCK, bins.n_dense
+    first, width = block * BLOCK, bins.row_bytes
     count, dense = min(BLOCK, bins.n_rows - first), bins.dense + first * width
-    for index in range(width):
-        column = bins.columns + (bins.dense_features[index] * bins.stride + first)
+    codes = stack(np.uint8, BLOCK)
+    for byte in range(bins.n_dense):
+        low, high = bins.parts[2 * byte], bins.parts[2 * byte + 1]
+        code = load(bins.columns + (low.feature * bins.stride + first), BLOCK) - low.lowest
+        if byte < bins.n_pairs:
+            other = load(bins.columns + (high.feature * bins.stride + first), BLOCK)
+            code += (other - high.lowest) * low.size
+        store(codes, code)
         for row in range(count):
-            dense[row * width + index] = column[row]
+            dense[row * width + byte] = codes[row]
     lengths = bins.sparse_starts + (first + 1)
     for index in range(bins.n_sparse):
         feature = bins.sparse_features[index]
@@ -81,9 +102,7 @@ def list_sparse_cells(bins: Bins, block: int, worker: int) -> None:
         feature = bins.sparse_features[index]
         column, span = bins.columns + (feature * bins.stride + first), bins.spans[feature]
         for start in range(0, count, 64):
-            listed = ~bits(load(column + start, 64) == span.common_bin)
-            if count - start < 64:
-                listed &= (1 << (count - start)) - 1
+            listed = ~bits(load(column + start, 64) == span.common_bin) & low_bits(count - start)
             while listed:
                 row = start + lowest_bit(listed)
                 cells[ends[row]] = span.first + column[row]

@@ -168,6 +168,7 @@ def _set_rules(job: TreeJob) -> None:
     rules.gamma = settings.gamma * job.gradient_scale * job.gradient_scale / job.hessian_scale
     least = min(settings.min_child_weight * job.hessian_scale, _MOST_HESSIAN)
     rules.least_hessian = max(1, int(np.ceil(least)))
+    rules.key = job.key
     wanted = settings.n_sampled_features
     for feature in range(n_features):
         rules.allowed[feature] = below(job.key, feature, n_features - feature) < wanted

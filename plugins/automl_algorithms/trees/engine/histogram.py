@@ -23,14 +23,14 @@ from automl_algorithms.trees.native.lanes import (
 )
 from automl_algorithms.trees.native.machine import prefetch
 from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Int32s, Int64s
+from automl_algorithms.trees.native.structs import Int32s, Int64s
 
 #: Cells in one vector. Sections start at multiples of this.
 CELL_LANES = LANES // 2
-_GROUP = 8
-_ROWS_AT_ONCE = 512
+_GROUP = 64
+_ROWS_AT_ONCE = 2048
 #: Lists of rows are padded by this much, so that looking ahead needs no test.
-LOOK_AHEAD = 24
+LOOK_AHEAD = 32
 
 
 @inline
@@ -52,57 +52,65 @@ def unpack(cells: Int64s) -> tuple[IntLanes, IntLanes]:
 
 
 @routine
-def _add_group(
-    cells: Int64s,
-    firsts: Int32s,
-    size: int,
-    dense: Bytes,
-    width: int,
-    gradients: Int64s,
-    rows: Int32s,
-    count: int,
+def _add_dense(
+    bins: Bins, first: int, gradients: Int64s, rows: Int32s, count: int, cells: Int64s
 ) -> None:
-    """Add up to eight features. Their histograms fit the L1 cache, their starts registers."""
-    a, b, c, d = cells + firsts[0], cells + firsts[1], cells + firsts[2], cells + firsts[3]
-    e, f, g, h = cells + firsts[4], cells + firsts[5], cells + firsts[6], cells + firsts[7]
+    """Add a group of bytes of each row, few enough that their cells stay near the L1 cache."""
+    dense, width, firsts = bins.dense + first, bins.row_bytes, bins.dense_cells + first
+    size = min(_GROUP, bins.n_dense - first)
     for index in range(count):
         row, ahead = rows[index], rows[index + LOOK_AHEAD]
         prefetch(dense + ahead * width)
+        prefetch(dense + (ahead * width + size - 1))
         prefetch(gradients + ahead)
-        value, bins = gradients[row], dense + row * width
-        a[bins[0]] += value
-        if size > 1:
-            b[bins[1]] += value
-        if size > 2:
-            c[bins[2]] += value
-        if size > 3:
-            d[bins[3]] += value
-        if size > 4:
-            e[bins[4]] += value
-        if size > 5:
-            f[bins[5]] += value
-        if size > 6:
-            g[bins[6]] += value
-        if size > 7:
-            h[bins[7]] += value
+        value, codes = gradients[row], dense + row * width
+        for byte in range(size):
+            cells[firsts[byte] + codes[byte]] += value
+
+
+@routine
+def _add_sparse(bins: Bins, gradients: Int64s, rows: Int32s, count: int, cells: Int64s) -> None:
+    starts, listed = bins.sparse_starts, bins.sparse_cells
+    for index in range(count):
+        row = rows[index]
+        prefetch(starts + rows[index + LOOK_AHEAD])
+        prefetch(listed + starts[rows[min(index + LOOK_AHEAD // 2, count - 1)]])
+        value = gradients[row]
+        for entry in range(starts[row], starts[row + 1]):
+            cells[listed[entry]] += value
+
+
+@routine
+def _separate(bins: Bins, byte: int, cells: Int64s) -> None:
+    """Move the joint cells of two features that share a byte to each feature's own."""
+    low, high, joint = (
+        bins.parts[2 * byte],
+        bins.parts[2 * byte + 1],
+        cells + bins.dense_cells[byte],
+    )
+    low_cells = cells + (bins.spans[low.feature].first + low.lowest)
+    high_cells, size = cells + (bins.spans[high.feature].first + high.lowest), low.size
+    for high_bin in range(high.size):
+        total = 0
+        for low_bin in range(size):
+            value = joint[high_bin * size + low_bin]
+            joint[high_bin * size + low_bin] = 0
+            low_cells[low_bin] += value
+            total += value
+        high_cells[high_bin] += total
 
 
 @routine
 def add_rows(bins: Bins, gradients: Int64s, rows: Int32s, count: int, cells: Int64s) -> None:
     """Add the rows' packed gradients to the cells of their bins."""
-    width = bins.n_dense
     for start in range(0, count, _ROWS_AT_ONCE):
         batch, size = rows + start, min(_ROWS_AT_ONCE, count - start)
-        for first in range(0, width, _GROUP):
-            firsts, dense = bins.dense_cells + first, bins.dense + first
-            _add_group(cells, firsts, width - first, dense, width, gradients, batch, size)
-    if bins.n_sparse:
-        starts, listed = bins.sparse_starts, bins.sparse_cells
-        for index in range(count):
-            row = rows[index]
-            value = gradients[row]
-            for entry in range(starts[row], starts[row + 1]):
-                cells[listed[entry]] += value
+        for first in range(0, bins.n_dense, _GROUP):
+            _add_dense(bins, first, gradients, batch, size, cells)
+        if bins.n_sparse:
+            _add_sparse(bins, gradients, batch, size, cells)
+    for byte in range(bins.n_pairs):
+        _separate(bins, byte, cells)
 
 
 @inline

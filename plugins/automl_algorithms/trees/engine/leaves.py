@@ -11,7 +11,7 @@ from automl_algorithms.trees.native.structs import Int64s
 def write_tree(
     sapling: Sapling, gain_unit: float, forest: Forest, index: int, totals: Int64s
 ) -> Tree:
-    """Write the splits breadth first, whatever order threads made them in, and each leaf's total."""
+    """Write each leaf's total, and the splits: breadth first, whichever thread made them."""
     nodes, n_ordered, n_sets = sapling.nodes, sapling.bins.n_ordered, 0
     for number in range(sapling.n_nodes):
         n_sets += nodes[number].child != 0 and nodes[number].feature >= n_ordered

@@ -1,24 +1,54 @@
 """Sending a node's rows to its children."""
 
-from automl_algorithms.trees.engine.forest import goes_right
-from automl_algorithms.trees.native.routines import routine
+import numpy as np
+
+from automl_algorithms.trees.engine.forest import IN_SET, goes_right
+from automl_algorithms.trees.native.lanes import (
+    LANES,
+    IntLanes,
+    compress,
+    compress_is_fast,
+    convert,
+    count_true,
+    gather,
+    load,
+    look_up,
+    store,
+)
+from automl_algorithms.trees.native.machine import pointer_to
+from automl_algorithms.trees.native.routines import inline, routine
 from automl_algorithms.trees.native.structs import Bytes, Int32s
+
+
+@inline
+def _sides(test: int, members: Bytes, bins: IntLanes) -> IntLanes:
+    """`goes_right` for 16 bins: above 0 for the right side."""
+    if test == IN_SET:
+        words = load(pointer_to(np.int32, members), 8)
+        return (look_up(words, bins >> 5) >> (bins & 31)) & 1
+    return ((bins - (test >> 8)) & 255) - (test & 255)
 
 
 @routine
 def partition(
-    column: Bytes, test: int, sets: Bytes, rows: Int32s, count: int, spare: Int32s
+    column: Bytes, test: int, members: Bytes, rows: Int32s, count: int, spare: Int32s
 ) -> int:
     """Move the rows that go left to the front, in order, and return their number.
 
-    Each row is written to both sides and one side advances, so there is no branch to mispredict.
+    Rows are written to both sides and one side advances, so there is no branch to mispredict.
     """
-    n_right = 0
-    for index in range(count):
+    n_right, in_vectors = 0, count - count % LANES if compress_is_fast() else 0
+    for index in range(0, in_vectors, LANES):
+        batch = load(rows + index, LANES)
+        sides = _sides(test, members, convert(gather(column, rows + index), np.int32))
+        store(rows + (index - n_right), compress(batch, sides < 1))
+        store(spare + n_right, compress(batch, sides > 0))
+        n_right += count_true(sides > 0)
+    for index in range(in_vectors, count):
         row = rows[index]
         rows[index - n_right] = row
         spare[n_right] = row
-        n_right += goes_right(test, sets, column[row])
+        n_right += goes_right(test, members, column[row])
     right = rows + (count - n_right)
     for index in range(n_right):
         right[index] = spare[index]

@@ -61,7 +61,7 @@ def predict_rows(job: Prediction, block: int, worker: int) -> None:
     scores, values = job.scores + worker * n_outputs * BLOCK, stack(np.float64, BLOCK)
     for index in range(ensemble.n_used):
         feature = ensemble.used[index]
-        read_block(job.sources[coding.features[feature].source], first, count, values)
+        read_block(coding, feature, job.sources, first, count, values)
         bin_block(coding, feature, values, count, tile + feature * BLOCK)
     for output in range(n_outputs):
         store(scores + output * BLOCK, full(BLOCK, ensemble.starting_scores[output], np.float32))

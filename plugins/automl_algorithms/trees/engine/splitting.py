@@ -34,6 +34,9 @@ class Rules(Struct):
     allowed: Bytes
     #: The rows that a level needs to be placed on its own, in a column with many levels.
     least_level_rows: float
+    #: A symmetric tree's gains are raised at random by up to this share. `key` fixes the draws.
+    noise: float
+    key: int
 
 
 class Node(Struct, padded=True):

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from automl_algorithms.trees.engine.bins import Span
 from automl_algorithms.trees.engine.histogram import hessian_of, section_cells
 from automl_algorithms.trees.engine.nodes import (
     Sapling,
@@ -12,15 +13,39 @@ from automl_algorithms.trees.engine.nodes import (
     finish_section,
     take_histogram,
 )
-from automl_algorithms.trees.engine.splitting import NO_SPLIT, split_scores
-from automl_algorithms.trees.native.lanes import LANES, full, load, store, where
-from automl_algorithms.trees.native.machine import acquire, stack
+from automl_algorithms.trees.engine.splitting import NO_SPLIT, Node, split_scores
+from automl_algorithms.trees.native.lanes import (
+    LANES,
+    bits,
+    full,
+    largest,
+    load,
+    multiply_add,
+    positions,
+    store,
+    where,
+)
+from automl_algorithms.trees.native.machine import acquire, lowest_bit, stack
+from automl_algorithms.trees.native.maths import mix, uniform
 from automl_algorithms.trees.native.routines import routine
+from automl_algorithms.trees.native.structs import Floats
 from automl_algorithms.trees.native.team import share
 
 #: The most cells in a section.
 SECTION_CELLS = 1024
 _ROOM = SECTION_CELLS + LANES
+
+
+@routine
+def _offer_feature(offer: Node, span: Span, gains: Floats, noise: float, key: int) -> None:
+    """Chance favours some features and some cuts, so that trees differ and their sum is smooth."""
+    luck, stop = 1 + noise * mix(key, span.first) * 2.0**-63, span.first + span.size
+    for cell in range(span.first, stop, LANES):
+        scores = load(gains + cell, LANES) * multiply_add(uniform(key, cell), noise * luck, luck)
+        scores = where(positions() < stop - cell, scores, 0.0)
+        if bits(scores > offer.score):
+            offer.score = largest(scores)
+            offer.test = cell + lowest_bit(bits(scores == offer.score))
 
 
 @routine
@@ -37,11 +62,11 @@ def _score_section(sapling: Sapling, section: int, number: int) -> None:
             scores = split_scores(node, rules, lefts + cell, 0)
             gain = where(scores > offset, scores - offset, 0.0)
             store(gains + cell, load(gains + cell, LANES) + gain)
-    best, best_cell = 0.0, 0
-    for cell in range(start, stop):
-        if gains[cell - start] > best and rules.allowed[bins.feature_of_cell[cell]]:
-            best, best_cell = gains[cell - start], cell
-    sapling.offers[section].score, sapling.offers[section].test = best, best_cell
+    offer, key = sapling.offers[section], mix(rules.key, sapling.n_nodes)
+    offer.score = 0.0
+    for feature in range(bins.sections[section], bins.sections[section + 1]):
+        if rules.allowed[feature]:
+            _offer_feature(offer, bins.spans[feature], gains + (0 - start), rules.noise, key)
 
 
 @routine

@@ -7,11 +7,12 @@ from dataclasses import replace
 import numpy as np
 
 import automl
-from automl_algorithms.trees.bagger import Bagger
+from automl_algorithms.trees.bagger import MOST_NATIVE_LEVELS, Bagger
 from automl_algorithms.trees.booster import Booster, Recipe
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.prediction import IDENTITY, SOFTMAX
 from automl_algorithms.trees.engine.traversal import Scoring, score_rows
+from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.model import TreeModel, weighted_median
 from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import n_blocks
@@ -236,4 +237,5 @@ def _committee(
 def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
-    return fit_rounds(_learn, train, valid, params, context)
+    plan = Plan.of(train.table, params["max_bin"], MOST_NATIVE_LEVELS)
+    return fit_rounds(_learn, plan, train, valid, params, context)

@@ -5,10 +5,10 @@ import time
 import numpy as np
 
 import automl
-from automl_algorithms.trees.bagger import Bagger
+from automl_algorithms.trees.bagger import MOST_NATIVE_LEVELS, Bagger
 from automl_algorithms.trees.dataset import dataset_of
-from automl_algorithms.trees.engine.edges import MOST_BINS
 from automl_algorithms.trees.engine.prediction import IDENTITY, SHARES
+from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.model import TreeModel
 from automl_algorithms.trees.parameters import count_of_features
 from automl_algorithms.trees.trees import Trees
@@ -21,7 +21,8 @@ _SPARE_VOTES = 0.1
 def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
-    data = dataset_of(train, valid, min(params["max_bin"], MOST_BINS), context.threads)
+    plan = Plan.of(train.table, params["max_bin"], MOST_NATIVE_LEVELS)
+    data = dataset_of(train, valid, plan, context.threads)
     max_features = params["max_features"]
     if max_features is None:
         max_features = "sqrt" if data.n_classes else 0.5

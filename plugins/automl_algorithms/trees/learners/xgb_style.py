@@ -4,6 +4,7 @@ import automl
 from automl_algorithms.trees.booster import Recipe
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.nodes import BEST_FIRST, SHALLOW_FIRST
+from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.model import TreeModel
 from automl_algorithms.trees.stopping import fit_rounds
@@ -34,4 +35,6 @@ def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> 
 def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
-    return fit_rounds(_learn, train, valid, params, context)
+    return fit_rounds(
+        _learn, Plan.of(train.table, params["max_bin"]), train, valid, params, context
+    )

@@ -285,6 +285,42 @@ def count_true(_: Any, mask: Any) -> Any:
 
 
 @instruction
+def gather(_: Any, pointer: Any, indices: Any) -> Any:
+    """The elements at 16 indices, which are read from memory."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        found = context.get_value_type(signature.return_type)(ir.Undefined)
+        for lane in map(_INDEX, range(LANES)):
+            index = builder.load(builder.gep(args[1], [lane]))
+            found = builder.insert_element(found, builder.load(builder.gep(args[0], [index])), lane)
+        return found
+
+    return Lanes(pointer.dtype, LANES)(pointer, indices), emit
+
+
+@instruction
+def compress(_: Any, lanes: Any, mask: Any) -> Any:
+    """The lanes that the mask picks, moved to the front. The others are arbitrary."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        name, kind = f"llvm.experimental.vector.compress.{_suffix(args[0])}", args[0].type
+        return call_llvm(builder, name, kind, *args, kind(None))
+
+    return lanes(lanes, mask), emit
+
+
+@instruction
+def compress_is_fast(_: Any) -> Any:
+    """Whether `compress` is one instruction on the CPU that is compiled for."""
+
+    def emit(context: Any, *_: Any) -> Any:
+        features = context.codegen().magic_tuple()[2].split(",")
+        return context.get_constant(types.boolean, "+avx512f" in features)
+
+    return types.boolean(), emit
+
+
+@instruction
 def look_up(_: Any, table: Any, indices: Any) -> Any:
     """`table[indices]`, written so that LLVM recognises a permutation of one register."""
 

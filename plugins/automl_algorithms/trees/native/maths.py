@@ -39,6 +39,12 @@ def log(x: FloatLanes) -> FloatLanes:
 
 
 @inline
+def low_bits(count: int) -> int:
+    """A word with its lowest `count` bits set, or all 64."""
+    return (1 << count) - 1 if count < 64 else -1
+
+
+@inline
 def mix(key: int, number: int) -> int:
     """A random non-negative integer, fixed by its arguments, so that no draw depends on order."""
     word = np.uint64(key) + np.uint64(number + 1) * np.uint64(0x9E3779B97F4A7C15)

@@ -119,10 +119,10 @@ class Struct:
         return vars(self)["_neighbours"][index - 1] if index else self
 
 
-def aligned(count: int, dtype: Any) -> Any:
-    """An uninitialised array that starts on a cache line."""
+def aligned(count: int, dtype: Any, allocate: Any = np.empty) -> Any:
+    """An array that starts on a cache line."""
     size = count * np.dtype(dtype).itemsize
-    memory = np.empty(size + 64, np.uint8)
+    memory = allocate(size + 64, np.uint8)
     start = -address_of(memory) % 64
     return memory[start : start + size].view(dtype)
 

@@ -1,0 +1,101 @@
+"""Finding pairs of columns that are worth a feature of their own.
+
+A tree needs a staircase of splits to follow `a > b`, and one split on `a - b`. Quick fits on a
+sample find the most useful columns, and then the most useful ways to combine two of them.
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+import automl
+from automl_algorithms.trees.booster import Recipe
+from automl_algorithms.trees.coding import Formula, Reader
+from automl_algorithms.trees.dataset import build_dataset
+from automl_algorithms.trees.engine.binning import ALONE, PRODUCT, RATIO, SUM
+from automl_algorithms.trees.features import Plan, evenly_drawn, n_levels_of
+from automl_algorithms.trees.learners.gradient import boost
+from automl_algorithms.trees.native.team import Team
+
+_FEWEST_ROWS = 500
+_SAMPLED_ROWS = 8192
+_MOST_NUMERIC_COLUMNS = 8
+_MOST_CATEGORICAL_COLUMNS = 5
+_ROWS_FOR_A_CROSS = 100
+_MOST_CROSSES = 24
+_ROWS_FOR_A_PAIR_OF_LEVELS = 10
+_PROBE_BINS = 30
+_PROBE_ROUNDS = 60
+_PROBE_RATE = 0.25
+
+
+def _ranking(
+    sample: automl.Fold, plan: Plan, recipe: Recipe, rounds: int, threads: int
+) -> list[Formula]:
+    """The formulas that a quick fit splits on, by falling gain."""
+    data = build_dataset(sample, None, replace(plan, max_bins=_PROBE_BINS), threads)
+    quick = replace(recipe, learning_rate=_PROBE_RATE)
+    trees = boost(data, quick, {"n_estimators": rounds}, automl.FitContext(threads=threads)).trees
+    gains: Counter[Formula] = Counter()
+    for feature, gain in enumerate(np.bincount(trees.splits[:, 0], np.sqrt(trees.gains))):
+        gains[data.coder.formula(feature)] += gain
+    return [formula for formula, gain in gains.most_common() if gain > 0]
+
+
+def _numeric_crosses(table: automl.Table, columns: list[Formula]) -> Iterator[Formula]:
+    if len(columns) < 2:
+        return
+    values = [v[np.isfinite(v)] for v in Reader(table, Team(capacity=1)).values(columns)]
+    with np.errstate(all="ignore"):
+        spreads = [v.std() if len(v) else np.nan for v in values]
+    for (a, a_spread, a_values), (b, b_spread, b_values) in combinations(
+        zip(columns, spreads, values, strict=True), 2
+    ):
+        if not (0 < a_spread < np.inf and 0 < b_spread < np.inf):
+            continue
+        ratio = float(a_spread) / float(b_spread)
+        # Columns of like spread probably share a unit, and then their plain difference matters.
+        factor = 1.0 if 0.5 < ratio < 2 else ratio
+        yield Formula(a.source, SUM, b.source, -factor)
+        yield Formula(a.source, SUM, b.source, factor)
+        yield Formula(a.source, PRODUCT, b.source)
+        if b_values.min() > 0:
+            yield Formula(a.source, RATIO, b.source)
+        elif a_values.min() > 0:
+            yield Formula(b.source, RATIO, a.source)
+
+
+def _level_pairs(table: automl.Table, columns: list[Formula], n_rows: int) -> Iterator[Formula]:
+    for a, b in combinations(columns, 2):
+        pair = Formula(a.source, SUM, b.source, n_levels_of(table, a))
+        if n_levels_of(table, pair) * _ROWS_FOR_A_PAIR_OF_LEVELS <= n_rows:
+            yield pair
+
+
+def with_crosses(train: automl.Fold, plan: Plan, recipe: Recipe, threads: int) -> Plan:
+    rows = np.arange(len(train.target)) if train.weights is None else np.flatnonzero(train.weights)
+    if len(rows) < _FEWEST_ROWS:
+        return plan
+    sample, columns = train.take(evenly_drawn(rows, _SAMPLED_ROWS)), train.table.columns
+    if sample.table.is_sparse:
+        return plan
+    useful = _ranking(sample, plan, recipe, _PROBE_ROUNDS // 2, threads)
+    numeric = [formula for formula in useful if not columns[formula.source].levels]
+    categorical = [formula for formula in useful if columns[formula.source].levels]
+    numbers = tuple(_numeric_crosses(sample.table, numeric[:_MOST_NUMERIC_COLUMNS]))
+    pairs = tuple(_level_pairs(sample.table, categorical[:_MOST_CATEGORICAL_COLUMNS], len(rows)))
+    if not numbers and not pairs:
+        return plan
+    wide = replace(plan, numbers=plan.numbers + numbers, encoded=plan.encoded + pairs)
+    crosses = [
+        f for f in _ranking(sample, wide, recipe, _PROBE_ROUNDS, threads) if f.operation != ALONE
+    ]
+    kept = crosses[: min(_MOST_CROSSES, len(rows) // _ROWS_FOR_A_CROSS)]
+    return replace(
+        plan,
+        numbers=plan.numbers + tuple(formula for formula in kept if formula in numbers),
+        encoded=plan.encoded + tuple(formula for formula in kept if formula in pairs),
+    )
