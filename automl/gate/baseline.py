@@ -31,7 +31,7 @@ class Cost(NamedTuple):
     fit_ms: float
     predict_ms: float
     peak_mb: float
-    #: A fixed piece of work, timed around it, that shows how fast the machine was.
+    #: How slow the machine was: a fixed piece of work, plus an allowance for a shared core.
     reference_ms: float
 
 

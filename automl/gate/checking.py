@@ -114,10 +114,18 @@ class _Check:
                 costs = CostRounds(laboratory, judge, other, self.say).run(reproduced)
         found |= {pair: [finding, *costs.get(pair, ())] for pair, finding in quality.items()}
         for pair, failure in laboratory.failures.items():
-            found[pair] = [failed(pair, failure.status, failure.message)]
+            finding = failed(pair, failure.status, failure.message)
+            found[pair] = (
+                [quality[pair], replace(finding, quantity="fit")] if pair in quality else [finding]
+            )
         findings = [finding for pair in self.baseline.pairs for finding in found[pair]]
         if note := judge.hardware_note:
             self.notes.append(f"{note} Use --against to time both versions on this machine.")
+        if excused := sum(finding.is_excused for finding in findings):
+            self.notes.append(
+                f"The machine was slower or busier than for the baseline, which explains {excused} "
+                "longer timings. A quieter machine, or --against, would tell more."
+            )
         return Verdict(findings, self.notes)
 
     def update(self) -> Verdict:

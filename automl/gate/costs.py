@@ -29,6 +29,9 @@ T = TypeVar("T")
 _FIT_SECONDS, _PREDICT_SECONDS, _REFERENCE_SECONDS = 0.008, 0.003, 0.001
 #: Only a call this long is timed just once.
 _LONG_CALL_SECONDS = 0.05
+#: A learner that shares its core loses its caches, which the short reference work does not feel.
+#: For each 1% of the time spent waiting, fits were measured to run 0.2% to 0.55% slower.
+_COST_OF_CROWDING = 0.4
 #: Fewer megabytes than this cannot be told from none.
 _LEAST_MB = 1.0
 #: Just under the largest block that glibc ever learns to keep for reuse.
@@ -70,11 +73,14 @@ class CostJob:
                 _warm.add((self.algorithm, place.task))
                 # Otherwise page faults, and so timings, depend on what the process did before.
                 np.empty(_LARGE_BLOCK_BYTES, np.uint8)
+            began, waited = time.perf_counter(), _seconds_waited()
             model, peak_bytes = _with_peak_bytes(use)
             before = _fastest(_reference_work, _REFERENCE_SECONDS)
             fitting = _fastest(fit, _FIT_SECONDS)
             predicting = _fastest(lambda: model.predict(folds.test_table, 1), _PREDICT_SECONDS)
             reference = min(before, _fastest(_reference_work, _REFERENCE_SECONDS))
+            crowding = (_seconds_waited() - waited) / (time.perf_counter() - began)
+        reference *= math.exp(_COST_OF_CROWDING * crowding)
         peak_mb = max(_LEAST_MB, peak_bytes / 1e6)
         return Cost(1e3 * fitting, 1e3 * predicting, peak_mb, 1e3 * reference)
 

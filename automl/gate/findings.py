@@ -56,6 +56,13 @@ class Finding:
         return self.outcome + " (not blocking)" * (self.outcome == "worse" and not self.blocking)
 
     @property
+    def is_excused(self) -> bool:
+        """Whether a time is beyond its margin only before the machine's drift is taken off."""
+        if self.unit != "ms" or self.outcome != "within margin":
+            return False
+        return (self.after or 0) > (self.before or 0) * (1 + (self.margin or 0))
+
+    @property
     def status(self) -> int:
         statuses = {"worse": REGRESSED, "failed": REGRESSED, "not measured": UNMEASURED}
         return statuses.get(self.outcome, PASSED) if self.blocking else PASSED
@@ -113,8 +120,8 @@ class Judge:
         return Finding(*pair, quantity, outcome, unit, *values, blocking=blocking)
 
 
-def unmeasured(pair: Pair, why: str, quantity: Quantity = "quality") -> Finding:
-    return Finding(*pair, quantity, "not measured", note=why)
+def unmeasured(pair: Pair, why: str) -> Finding:
+    return Finding(*pair, "quality", "not measured", note=why)
 
 
 def failed(pair: Pair, status: str, message: str) -> Finding:

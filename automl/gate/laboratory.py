@@ -153,5 +153,5 @@ class Laboratory:
                     elif executor is sides[0][0]:
                         self.failures[pair] = result
                     else:
-                        text = f"The other environment, which needs automl too, failed: {result.message}"
+                        text = f"The other side (is automl installed there?): {result.message}"
                         self.failures[pair] = Failure("unfinished", text, result.traceback)

@@ -12,11 +12,14 @@ from xml.etree import ElementTree
 from automl.gate.findings import REGRESSED, UNMEASURED, Finding, Verdict
 from automl.gate.margins import DEFAULTS
 from automl.statistics.cells import Cell, Row, seconds_text
+from automl.text import printable
 
 _JSON_VERSION = 1
 _NOUNS = {"quality": "error", "fit": "fit time", "predict": "predict time", "memory": "peak memory"}
 _MOVES = ("worse", "better", "within noise")
 _MOST_NAMES = 4
+#: A margin this wide means a value so small that its changes would only distract.
+_MARGIN_OF_TRIFLES = 0.5
 
 
 def describe(finding: Finding) -> str:
@@ -83,13 +86,15 @@ def _summary(findings: Sequence[Finding]) -> Cell:
     typical = _value(first, geometric_mean(f.after or 0.0 for f in findings))
     if all(f.outcome == "not comparable" for f in findings):
         return Cell(f"{typical} (not comparable)", 0.0)
+    if all(f.outcome == "within margin" and (f.margin or 0) > _MARGIN_OF_TRIFLES for f in findings):
+        return Cell(f"{typical} {'':5}", 0.0)
     change = geometric_mean(1 + (f.change or 0.0) for f in findings) - 1
     return Cell(f"{typical} {change:>+z5.0%}", change)
 
 
 def to_text(verdict: Verdict) -> str:
     lines = [f"{outcome}: {subject}: {text}" for outcome, subject, text in remarks(verdict)]
-    return "\n".join(map(_printable, [verdict.headline, *reversed(lines), *verdict.notes]))
+    return "\n".join(map(printable, [verdict.headline, *reversed(lines), *verdict.notes]))
 
 
 def to_markdown(verdict: Verdict) -> str:
@@ -107,19 +112,15 @@ def to_markdown(verdict: Verdict) -> str:
 
 def _code(text: str) -> str:
     """In a code span no name or message becomes markup, a link or a mention."""
-    return "`" + _printable(text).replace("`", "'") + "`"
-
-
-def _printable(text: str) -> str:
-    return "".join(char if char.isprintable() else " " for char in text)
+    return "`" + printable(text).replace("`", "'") + "`"
 
 
 def to_junit(verdict: Verdict) -> str:
     suite = ElementTree.Element("testsuite", name="automl gate", tests=str(len(verdict.findings)))
     for f in verdict.findings:
-        names = {"classname": _printable(f.dataset), "name": f"{f.algorithm} {f.quantity}"}
+        names = {"classname": printable(f.dataset), "name": f"{f.algorithm} {f.quantity}"}
         case = ElementTree.SubElement(suite, "testcase", names)
-        text = _printable(f"{f.label}: {describe(f)}")
+        text = printable(f"{f.label}: {describe(f)}")
         tag = {REGRESSED: "failure", UNMEASURED: "error"}.get(f.status)
         if tag or f.outcome == "not comparable":
             ElementTree.SubElement(case, tag or "skipped", message=text)

@@ -45,7 +45,7 @@ def judge_quality(
                 findings[pair] = replace(finding, outcome="within margin", low=None, high=None)
             elif len(after) < len(before) and not (len(after) > 1 and _is_settled(finding)):
                 wanted[pair] = min(2 * len(after), len(before))
-    return findings, reproduced
+    return {p: f for p, f in findings.items() if p not in laboratory.failures}, reproduced
 
 
 def _is_settled(finding: Finding) -> bool:
