@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from automl.tables.values import (
     BLANKS_AMONG_NUMBERS,
     CellError,
+    coded,
     is_among,
     matches,
     quoted,
@@ -59,39 +60,51 @@ _ABSENT_PARTS = {"year": 1970, "month": 1, "day": 1} | dict.fromkeys(
 _WORDS = {"name": _MONTHS, "half": {"am": 1, "pm": 2}, "zone_sign": {"+": 1, "-": -1}}
 
 
-def _calendar(seconds: np.ndarray, unit: str) -> np.ndarray:
-    days = (np.nan_to_num(seconds) // _DAY).astype(np.int64).astype("datetime64[D]")
-    return days.astype(f"datetime64[{unit}]")
-
-
-#: Each takes seconds since 1970.
-FEATURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    "days": lambda seconds: seconds / _DAY,
-    "month": lambda seconds: _calendar(seconds, "M").astype(np.int64) % 12 + 1,
-    "day": lambda seconds: (_calendar(seconds, "D") - _calendar(seconds, "M")).astype(np.int64) + 1,
-    "weekday": lambda seconds: (_calendar(seconds, "D").astype(np.int64) + 3) % 7,
-    "hour": lambda seconds: seconds % _DAY / 3600,
+#: Each takes datetime64 days.
+_CALENDAR_FEATURES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    "month": lambda days: days.astype("datetime64[M]").astype(np.int64) % 12 + 1,
+    "day": lambda days: (days - days.astype("datetime64[M]")).astype(np.int64) + 1,
+    "weekday": lambda days: (days.astype(np.int64) + 3) % 7,
 }
 
 
 def useful_features(seconds: np.ndarray) -> tuple[str, ...]:
-    known = seconds[~np.isnan(seconds)]
-    if ((known >= 0) & (known < _DAY)).all():  # times of day with no date
+    if not ((seconds < 0) | (seconds >= _DAY)).any():  # times of day with no date
         return ("hour",)
-    return tuple(name for name in FEATURES if name != "hour" or (known % _DAY).any())
+    days = seconds / _DAY
+    return ("days", *_CALENDAR_FEATURES, *["hour"] * bool((days > np.floor(days)).any()))
+
+
+def date_features(seconds: np.ndarray, names: Iterable[str]) -> list[np.ndarray]:
+    days = seconds / _DAY
+    whole_days = np.floor(days)
+    # The calendar is slow, so it is consulted once for each day, and not for each row.
+    distinct = coded(whole_days)
+    calendar = np.array(distinct.labels, np.int64).astype("datetime64[D]")
+
+    def feature(name: str) -> np.ndarray:
+        if name in _CALENDAR_FEATURES:
+            by_day = np.append(_CALENDAR_FEATURES[name](calendar), np.nan)
+            return by_day.astype(np.float32).take(distinct.codes)
+        return days if name == "days" else (seconds - whole_days * _DAY) / 3600
+
+    return [feature(name) for name in names]
 
 
 def to_seconds(dates: np.ndarray) -> np.ndarray:
-    return (dates.astype("datetime64[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    microseconds = dates.astype("datetime64[us]", copy=False)
+    seconds = microseconds.view(np.int64) / 1e6
+    seconds[np.isnat(dates)] = np.nan
+    return seconds
 
 
-def iso_seconds(text: pa.ChunkedArray) -> np.ndarray | None:
+def iso_dates(text: pa.ChunkedArray) -> np.ndarray | None:
     """The quick way, for a column of ISO 8601 dates."""
     text = pc.if_else(pc.equal(text, ""), None, text)
     for zone in (None, "UTC"):
         try:
             text[:64].cast(pa.timestamp("us", zone))  # a long cast is slow to fail
-            return to_seconds(text.cast(pa.timestamp("us", zone)).to_numpy())
+            return text.cast(pa.timestamp("us", zone)).to_numpy()
         except pa.ArrowInvalid:
             continue
     return None
@@ -99,8 +112,8 @@ def iso_seconds(text: pa.ChunkedArray) -> np.ndarray | None:
 
 def parse_dates(name: str, text: pa.ChunkedArray, day_first: bool | None) -> np.ndarray:
     """Seconds since 1970, in UTC if a zone is given, with NaN for blanks and words."""
-    seconds = iso_seconds(text)
-    return DateReadings(text).seconds(name, day_first) if seconds is None else seconds
+    dates = iso_dates(text)
+    return DateReadings(text).seconds(name, day_first) if dates is None else to_seconds(dates)
 
 
 class DateReadings:

@@ -14,10 +14,11 @@ from automl.tables.inference import Conventions, date_field, infer_measure, nume
 from automl.tables.names import find_column
 from automl.tables.problem import TableOptions
 from automl.tables.values import (
-    BLANKS,
     BLANKS_AMONG_NUMBERS,
     Values,
     as_text,
+    coded,
+    count_blanks,
     is_among,
     is_text,
     quoted,
@@ -69,7 +70,7 @@ class Roles:
     def spelt_columns(self) -> set[str]:
         """Where 01 is not 1, and long numbers must keep every digit."""
         stated = {name for name, kind in self.types.items() if kind != "numeric"}
-        return {name for name in (self.target, self.group, *stated) if name}
+        return {name for name in (self.group, *stated) if name}
 
 
 def decide(
@@ -79,6 +80,7 @@ def decide(
         return Decision(name, count_blanks(values), why_ignored="as asked")
     field = measure_field(name, values, conventions, stated)
     if field is None:
+        values = coded(values)
         if not stated and (reason := why_ignore_labels(name, values)):
             return Decision(name, count_blanks(values), why_ignored=reason)
         return _read(CategoricalField.of_labels(name, labels_by_use(values)), values, stated, False)
@@ -100,7 +102,7 @@ def measure_field(
 def _read(field: Field, values: Values, stated: str | None, is_first: bool) -> Decision:
     arrays = field.read(values)
     blank = np.isnan(arrays[0])
-    missing, reason = int(blank.sum()), why_ignore_cells(arrays[0])
+    missing, reason = int(np.count_nonzero(blank)), why_ignore_cells(arrays[0])
     if stated and reason != "empty":
         reason = None
     if not (reason or stated) and isinstance(field, NumericField):
@@ -115,10 +117,3 @@ def _read(field: Field, values: Values, stated: str | None, is_first: bool) -> D
             first = int(rows[strays[positions].argmax()])
             return Decision(field.name, missing, field, arrays, "", words, first)
     return Decision(field.name, missing, field, arrays)
-
-
-def count_blanks(values: Values) -> int:
-    if isinstance(values, np.ndarray):
-        return int(np.isnan(values).sum())
-    cells, positions = spellings(as_text(values))
-    return int(is_among(cells, BLANKS)[positions].sum())

@@ -74,8 +74,7 @@ class DateField:
 
     def read(self, values: Values, counts: Counter[str] | None = None) -> list[np.ndarray]:
         seconds = _count_blanks(self.name, self.seconds(values), counts)
-        blank = np.isnan(seconds)
-        return [np.where(blank, np.nan, dates.FEATURES[name](seconds)) for name in self.features]
+        return dates.date_features(seconds, self.features)
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,8 @@ from __future__ import annotations
 import re
 
 import numpy as np
-import pyarrow.compute as pc
 
-from automl.tables.values import BLANKS, Coded, Values, coded, is_among, is_text, tidy
+from automl.tables.values import BLANKS, Coded, fold
 
 #: In fewer rows, any column may hold each value once.
 _FEWEST_ROWS = 10
@@ -24,19 +23,15 @@ _REMARK_NAME = re.compile(r"(?i)(^|[\W_])(comment|note|remark|description|review
 _TIME_NAME = re.compile(r"(?i)year|yr|date|time|day|week|month|age$")
 
 
-def why_ignore_labels(name: str, values: Values) -> str | None:
+def why_ignore_labels(name: str, cells: Coded) -> str | None:
     """The reason to ignore a column of labels, if there is one."""
-    if is_text(values):  # a million ids need not become Python strings to be counted
-        counted = pc.value_counts(values.drop_null())
-        counted = counted.filter(~is_among(pc.utf8_trim_whitespace(counted.field(0)), BLANKS))
-        counts, labels = counted.field(1).to_numpy(), counted.field(0)[:_SAMPLED].to_pylist()
-    else:
-        cells = values if isinstance(values, Coded) else coded(values)
-        counts, labels = cells.counts(), cells.labels[:_SAMPLED]
+    counts, labels = cells.counts(), cells.labels[:_SAMPLED]
+    for place in np.argsort(-counts)[:5]:  # blanks that matter are among the commonest
+        counts[place] *= fold(cells.labels[place]) not in BLANKS
     filled, distinct = counts.sum(), np.count_nonzero(counts)
     if distinct < 2:
         return None
-    words = np.mean([len(tidy(label).split()) for label in labels])
+    words = np.mean([len(str(label).split()) for label in labels])
     share = distinct / filled
     if words >= 4 and (_REMARK_NAME.search(name) or (share > 0.5 and filled >= _FEWEST_ROWS)):
         return "free text"
@@ -49,6 +44,8 @@ def why_ignore_labels(name: str, values: Values) -> str | None:
 
 def why_ignore_cells(cells: np.ndarray) -> str | None:
     """The reason to ignore a column once it is numbers or codes, if there is one."""
+    if cells[:_SAMPLED].min() < cells[:_SAMPLED].max():
+        return None
     low, high = cells.min(), cells.max()
     if low == high:
         return "constant"

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from automl.tables.dates import DateReadings, iso_seconds, useful_features
+from automl.tables.dates import DateReadings, iso_dates, useful_features
 from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
 from automl.tables.numbers import NumberFormat, NumberReadings, plain_numbers
 from automl.tables.values import (
@@ -18,7 +18,7 @@ from automl.tables.values import (
     Coded,
     Values,
     as_text,
-    fold,
+    as_values,
     is_dates,
     is_text,
     matches,
@@ -29,9 +29,10 @@ _CLEAR_MAJORITY = 0.9
 #: So few distinct numbers lose little as levels, as in 0, 1, 2, 3+.
 _FEW_NUMBERS = 10
 _SAMPLED_CELLS = 500
+#: A digit after any sign or currency, or after a weekday or month.
 _STARTS_AS_VALUE = re.compile(
-    r"(?i)\W*(\d|inf$|[a-z]{1,2}[$.]\W*\d|[a-z]{2,3} ?\d+[.,]\d|[a-z]{2,9}[-.,]* \d|[a-z]{3}-\d"
-    r"|[a-z]{3,9},? [a-z]{3,9}\.? \d)"
+    r"\W*(\d|[Ii]nf$|([A-Z]{1,2}\$|[A-Z]{3} |[A-Z]{3}\d+[.,]|kr\.? ?|Rs\.? ?)\W*\d)"
+    r"|(?i:(mon|tue|wed|thu|fri|sat|sun|jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[-a-z,. ]+\d)"
 )
 #: Plain numbers in which the mark cannot set off thousands.
 _ONLY_DECIMAL = r"[{0}](\d\d?|\d{{4,}})$|^-?0?[{0}]|\d{{4}}[{0}]|[{0}]\d*[eE]"
@@ -68,7 +69,7 @@ def proven_conventions(columns: Iterable[Values]) -> tuple[set[str], set[bool]]:
             marks |= {"."} if matches(text, _ONLY_DECIMAL.format(".")).any() else set()
         elif plain_numbers(text, ",") is not None:
             marks |= {","} if matches(text, _ONLY_DECIMAL.format(",")).any() else set()
-        elif not _may_hold_values(text) or iso_seconds(text) is not None:
+        elif not _may_hold_values(text) or iso_dates(text) is not None:
             continue
         elif _prevails(numbers := NumberReadings(text), numbers.is_number):
             marks |= numbers.proven_marks()
@@ -100,7 +101,7 @@ def infer_measure(
         return None if are_codes else NumericField(name, conventions.for_plain_numbers)
     if not _may_hold_values(values):
         return None
-    if iso_seconds(values) is not None:
+    if iso_dates(values) is not None:
         return date_field(name, values, conventions)
     numbers = NumberReadings(values)
     form = numbers.format(conventions.numbers)
@@ -122,7 +123,7 @@ def numeric_field(name: str, values: Values, conventions: Conventions) -> Numeri
 
 def date_field(name: str, values: Values, conventions: Conventions) -> DateField:
     day_first = None
-    if not is_dates(values) and iso_seconds(as_text(values)) is None:
+    if not is_dates(values) and iso_dates(as_text(values)) is None:
         day_first = DateReadings(as_text(values)).order(conventions.day_first)
     seconds = DateField(name, (), day_first).seconds(values)
     return DateField(name, useful_features(seconds), day_first)
@@ -131,9 +132,7 @@ def date_field(name: str, values: Values, conventions: Conventions) -> DateField
 def is_zero_padded(text: pa.ChunkedArray) -> bool:
     """Whether these are codes such as 007 or 02134, which only look like numbers."""
     return bool(
-        pc.any(pc.starts_with(pc.ascii_ltrim(text, " "), "0")).as_py()
-        and matches(text, r"^ *0\d+ *$").any()
-        and not matches(text, r"\d[.,]\d|^-\d").any()
+        matches(sample(text), r"^ *0\d+ *$").any() and not matches(text, r"\d[.,]\d|^-\d").any()
     )
 
 
@@ -144,20 +143,36 @@ def _is_coded_text(text: pa.ChunkedArray) -> bool:
     )
 
 
+def narrowed(encoded: pa.DictionaryArray) -> Values:
+    """Dictionary-encoded text as labels or dates if it can be nothing else, and else as text."""
+    distinct = pa.chunked_array([encoded.dictionary])
+    filled, words = _filled_and_words(sample(distinct))
+    if filled and len(words) == len(filled):
+        return as_values(encoded)
+    if filled and (dates := iso_dates(distinct)) is not None:
+        return dates.take(encoded.indices.to_numpy())
+    return distinct.take(encoded.indices)
+
+
+def _filled_and_words(text: pa.ChunkedArray) -> tuple[list[str], list[str]]:
+    """The distinct cells that are not blank, and those of them that cannot be numbers or dates."""
+    cells = filter(None, text.unique().to_pylist())
+    filled = [cell for cell in cells if cell.strip().lower() not in BLANKS_AMONG_NUMBERS]
+    return filled, [cell for cell in filled if not _STARTS_AS_VALUE.match(cell)]
+
+
 def _may_hold_values(text: pa.ChunkedArray) -> bool:
     """A quick look that spares most columns of words the parsers."""
-    if len(distinct := text.unique()) > _SAMPLED_CELLS:
-        distinct = sample(text).unique()
-    filled = [
-        cell for cell in distinct.to_pylist() if cell and fold(cell) not in BLANKS_AMONG_NUMBERS
-    ]
-    words = [cell for cell in filled if not _STARTS_AS_VALUE.match(cell)]
+    cells = sample(text)
+    filled, words = _filled_and_words(cells)
+    if not filled and len(cells) < len(text):
+        return True
     if len(words) == len(filled):
         return False
-    if len(words) <= 3 and len(filled) - len(words) > _FEW_NUMBERS:
+    if len(words) <= 3 and (len(filled) - len(words) > _FEW_NUMBERS or len(cells) < len(text)):
         return True
     in_words, in_all = (
-        pc.is_in(text, pa.array(cells, text.type)).to_numpy().sum() for cells in (words, filled)
+        pc.is_in(cells, pa.array(some, text.type)).to_numpy().sum() for some in (words, filled)
     )
     return bool(in_words <= in_all / 4)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 
 from automl.contract.cells import ColumnCells
 from automl.contract.table import Table
+from automl.cpus import available_cpus
 from automl.errors import InputError
 from automl.tables.deciding import Decision, Roles, decide, measure_field
 from automl.tables.fields import DateField
@@ -72,7 +74,7 @@ def read_table(
             raise InputError(
                 f"Name the column to predict with --target. The last one is {source.names[-1]!r}."
             )
-        raw = source.read(roles.spelt_columns)
+        raw = source.read(roles.spelt_columns, roles.target)
         if not len(raw.positions):
             raise InputError("The table has no rows.")
         return _Loader(source, raw, roles).load(task_hint)
@@ -93,12 +95,7 @@ class _Loader:
             encoded = self._target(self.roles.target, task_hint) if self.roles.target else None
         blank_targets = n_rows - len(self.positions)
         with self.source.placing_errors(self.positions):
-            decisions = {
-                name: Decision(name, blank_targets)
-                if name == self.roles.target
-                else self._decide(name)
-                for name in self.columns
-            }
+            decisions = self._decide_all(blank_targets)
             self.notes += _ignored_notes(decisions, self.roles)
             problem = self._problem(decisions, *encoded) if encoded else None
         return Reading(self.source.facts, n_rows, self.roles, decisions, tuple(self.notes), problem)
@@ -128,18 +125,33 @@ class _Loader:
             )
         return target, y
 
+    def _decide_all(self, blank_targets: int) -> dict[str, Decision]:
+        def decide_one(name: str) -> Decision:
+            return (
+                Decision(name, blank_targets) if name == self.roles.target else self._decide(name)
+            )
+
+        # Short columns are mostly Python's work, which threads do not share.
+        with ThreadPoolExecutor(available_cpus() if len(self.positions) > 50_000 else 1) as pool:
+            decisions = list(pool.map(decide_one, self.columns))
+        for decision in decisions:
+            self._note_strays(decision)
+        return {decision.name: decision for decision in decisions}
+
     def _decide(self, name: str) -> Decision:
         stated = self.roles.types.get(name)
         if name in (self.roles.group, self.roles.weight):
             stated = "ignored"
         is_first = name == next(iter(self.columns))
-        decision = decide(name, self.columns[name], self.conventions, stated, is_first)
+        return decide(name, self.columns[name], self.conventions, stated, is_first)
+
+    def _note_strays(self, decision: Decision) -> None:
         if decision.stray_words:
+            name = decision.name
             place = self.source.place(int(self.positions[decision.first_stray_row])).lower()
             words = ", ".join(decision.stray_words)
             text = f"Column {name!r} also holds words, read as missing: {words} (first on {place})."
             self.notes.append(Note(text, "warning"))
-        return decision
 
     def _problem(self, decisions: Mapping[str, Decision], target: Target, y: np.ndarray) -> Problem:
         fields = tuple(decision.field for decision in decisions.values() if decision.field)

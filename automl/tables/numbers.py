@@ -25,7 +25,7 @@ _PARTS = (
 )
 _MINUS_SIGNS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _OTHER_MARK = {".": ",", ",": "."}
-_USUAL_BLANKS = ["", " ", "NA", "N/A", "n/a", "?", "null", "NULL", "None", "#N/A"]
+USUAL_BLANKS = ["", " ", "NA", "N/A", "n/a", "?", "null", "NULL", "None", "#N/A"]
 _PROBED_CELLS = 64
 
 
@@ -48,7 +48,7 @@ def plain_numbers(text: pa.Array | pa.ChunkedArray, decimal: str | None = ".") -
     # A cast that fails is slow, so most columns of words are turned away by their first cells.
     if len(text) > _PROBED_CELLS and plain_numbers(text[:_PROBED_CELLS]) is None:
         return None
-    blank = pc.is_in(text, pa.array(_USUAL_BLANKS, text.type))
+    blank = pc.is_in(text, pa.array(USUAL_BLANKS, text.type))
     if pc.any(blank).as_py():
         text = pc.if_else(blank, None, text)
     try:

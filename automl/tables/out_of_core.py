@@ -13,7 +13,6 @@ import pyarrow as pa
 from automl.contract.cells import Cells, StreamedCells
 from automl.contract.table import Table
 from automl.errors import InputError
-from automl.tables.deciding import count_blanks
 from automl.tables.fields import CategoricalField, Field, NumericField
 from automl.tables.inference import Conventions, infer_field
 from automl.tables.limits import check_levels
@@ -23,7 +22,7 @@ from automl.tables.schema import Schema
 from automl.tables.sources.opening import opened
 from automl.tables.sources.source import Batch, Source, columns_of
 from automl.tables.target import TargetColumn
-from automl.tables.values import as_values, coded
+from automl.tables.values import as_values, coded, count_blanks
 
 
 def stream_problem(path: str | PathLike[str], target: str, task: str | None = None) -> Problem:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
 from automl.contract.fold import TASKS, Task
 from automl.errors import InputError, unknown_name
@@ -19,9 +20,17 @@ from automl.tables.fields import (
     labels_by_use,
     spellings_by_key,
 )
-from automl.tables.inference import Conventions, infer_measure, numeric_field
+from automl.tables.inference import (
+    Conventions,
+    infer_measure,
+    is_zero_padded,
+    numeric_field,
+    sample,
+)
 from automl.tables.limits import MOST_CLASSES, check_classes
+from automl.tables.numbers import plain_numbers
 from automl.tables.values import (
+    BLANKS_AMONG_NUMBERS,
     CellError,
     Coded,
     Values,
@@ -34,6 +43,8 @@ from automl.tables.values import (
     quoted,
 )
 
+_NO_NUMBER = BLANKS_AMONG_NUMBERS | {"inf", "+inf", "-inf", "infinity", "-infinity"}
+_FEW_LABELS = 100
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|label|category|type|digit|cluster)(_?id)?$")
 _POSITIVE_WORDS = TRUE_WORDS | {"positive", "pos"}
 _NEGATIVE_WORDS = FALSE_WORDS | {"negative", "neg"}
@@ -100,12 +111,17 @@ class TargetColumn:
             raise unknown_name("task", task, ["classification", *TASKS])
         self.name, self.task, self.from_text = name, task, from_text
         wanted = task or hint
-        self.numbers = _numbers(name, values, conventions or Conventions(), wanted == "regression")
+        conventions = conventions or Conventions()
+        if is_text(values) and len(sample(values).unique()) <= _FEW_LABELS < len(values):
+            values = coded(values)
+            self.numbers = _numbers_by_label(name, values, conventions, wanted == "regression")
+        else:
+            self.numbers = _numbers(name, values, conventions, wanted == "regression")
         if wanted:
             self.is_regression = wanted == "regression"
-            self.reason = "it was stated" if task else "the metric implies it"
+            self.reason = "it was given" if task else "the metric implies it"
         else:
-            self.is_regression, self.reason = _guess(name, values, self.numbers)
+            self.is_regression, self.reason = _guess(name, self.numbers)
         if self.numbers is not None and self.is_regression:
             self.blank = ~np.isfinite(self.numbers)
         else:
@@ -126,7 +142,7 @@ class TargetColumn:
             y = self.numbers[rows].astype(np.float64, copy=False)
             return Target(self.name, "regression", (), self.reason), y
         codes = self.codes[rows]
-        counts = np.bincount(codes, minlength=len(self.labels))
+        counts = Coded(self.labels, codes).counts()
         order = sorted(np.flatnonzero(counts), key=lambda code: _sort_key(self.labels[code]))
         labels = [self.labels[code] for code in order]
         task = _class_task(self.name, labels, self.task)
@@ -144,11 +160,12 @@ class TargetColumn:
     def _classes(self, values: Values) -> tuple[list[Any], np.ndarray]:
         """The commonest spelling of each class, and each row's place among them or -1."""
         cells = coded(values)
-        if self.numbers is not None and not (known := np.isfinite(self.numbers)).all():
-            cells = Coded(cells.labels, np.where(known, cells.codes, -1))
+
         used = labels_by_use(cells)
         if len(used) > 10 * MOST_CLASSES:  # too many for folding to help
             check_classes(self.name, len(used))
+        if self.numbers is not None:
+            used = [label for label in used if fold(label) not in _NO_NUMBER]
         by_key = spellings_by_key(used)
         places = {key: place for place, key in enumerate(by_key)}
         lookup = [places.get(fold(label), -1) for label in cells.labels]
@@ -173,12 +190,28 @@ def _numbers(
     return field.numbers(values) if isinstance(field, NumericField) else None
 
 
-def _guess(name: str, values: Values, numbers: np.ndarray | None) -> tuple[bool, str]:
+def _numbers_by_label(
+    name: str, cells: Coded, conventions: Conventions, needed: bool
+) -> np.ndarray | None:
+    """As `_numbers`, but a column that repeats a few plain numbers is parsed only once for each."""
+    labels = as_values(cells.labels)
+    if is_text(labels) and not is_zero_padded(labels):
+        plain = plain_numbers(labels, conventions.numbers.decimal)
+        if plain is not None:
+            return np.append(plain, np.nan).take(cells.codes)
+    return _numbers(name, as_text(cells), conventions, needed)
+
+
+def _guess(name: str, numbers: np.ndarray | None) -> tuple[bool, str]:
     """Whether the task is regression, and why."""
     if numbers is None:
-        return False, "its values are labels" if is_text(values) else "its values are categories"
-    known = numbers[np.isfinite(numbers)]
-    distinct = np.unique(known)
+        return False, "its values are labels"
+    finite = np.isfinite(numbers)
+    known = numbers if finite.all() else numbers[finite]
+    distinct = np.unique(known[:1000])
+    if len(distinct) <= 2 or not (distinct % 1).any():
+        distinct = np.unique(pc.unique(known).to_numpy())
+
     if len(distinct) <= 2:
         return False, "it has two distinct values"
     if (distinct != np.round(distinct)).any():
@@ -203,7 +236,7 @@ def _exact_classes(name: str, values: np.ndarray) -> tuple[Target, np.ndarray]:
     else:  # hashing is several times as fast as sorting the rows
         distinct, y = _sorted_by_hashing(name, values)
     labels = distinct.tolist()
-    target = Target(name, _class_task(name, labels, None), tuple(labels), "it was stated")
+    target = Target(name, _class_task(name, labels, None), tuple(labels), "it was given")
     return target, y.astype(np.int32, copy=False)
 
 

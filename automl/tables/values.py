@@ -23,6 +23,7 @@ BLANKS = frozenset(
 BLANKS_AMONG_NUMBERS = BLANKS | {"none", "nil", "missing", "unknown", "-", "--", ".", ".."}
 BLANKS_AMONG_NUMBERS |= {"\N{EN DASH}", "\N{EM DASH}"}
 
+_COUNTED_AT_ONCE = 1 << 17
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 _THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _INVISIBLE = dict.fromkeys([0, 0x200B, 0xFEFF])
@@ -39,7 +40,11 @@ class Coded:
         return len(self.codes)
 
     def counts(self) -> np.ndarray:
-        return np.bincount(self.codes[self.codes >= 0], minlength=len(self.labels))
+        counts = np.zeros(len(self.labels) + 1, np.int64)
+        for start in range(0, len(self), _COUNTED_AT_ONCE):  # bincount widens what it is given
+            codes = self.codes[start : start + _COUNTED_AT_ONCE].astype(np.intp)
+            counts += np.bincount(codes + 1, minlength=len(counts))
+        return counts[1:]
 
 
 #: Numbers, booleans or datetime64 in NumPy; categories; or text in Arrow.
@@ -80,9 +85,13 @@ def as_values(column: Any) -> Values:
     return _from_objects(column)
 
 
-def frame_values(frame: Any) -> Iterator[Values]:
+def frame_arrays(frame: Any) -> Iterator[Any]:
     # The public `items` builds a Series for each column, which takes ten times as long.
-    return map(as_values, frame._iter_column_arrays())
+    return frame._iter_column_arrays()
+
+
+def frame_values(frame: Any) -> Iterator[Values]:
+    return map(as_values, frame_arrays(frame))
 
 
 def _from_numpy(array: np.ndarray) -> Values:
@@ -190,8 +199,12 @@ def is_among(text: pa.Array | pa.ChunkedArray, words: Collection[str]) -> np.nda
 
 def without(values: Values, markers: Collection[str]) -> Values:
     """`values` with the cells that the user calls missing made empty."""
-    if not markers or is_dates(values):
+    if not markers:
         return values
+    if is_dates(values):
+        days = pc.strptime(pa.array(list(markers)), "%Y-%m-%d", "s", error_is_null=True)
+        marked = np.isin(values.astype("datetime64[D]"), np.asarray(days))
+        return np.where(marked, np.array("NaT", values.dtype), values)
     if isinstance(values, np.ndarray):
         numbers = [number for number in map(as_float, markers) if number is not None]
         marked = np.isin(values, numbers)
@@ -229,3 +242,11 @@ def quoted(cell: Any) -> str:
     """A cell for a one-line message."""
     text = str(cell)
     return repr(text if len(text) <= 40 else text[:37] + "...")
+
+
+def count_blanks(values: Values) -> int:
+    if isinstance(values, np.ndarray):
+        return int(np.isnan(values).sum())
+    cells = coded(values)
+    blank = [isinstance(label, str) and label.strip().lower() in BLANKS for label in cells.labels]
+    return int(np.count_nonzero(np.array([*blank, True]).take(cells.codes)))

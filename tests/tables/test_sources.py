@@ -10,7 +10,7 @@ import pytest
 from automl import InputError
 from automl.tables.loading import estimated_bytes, load_problem, read_table
 from automl.tables.problem import TableOptions
-from automl.tables.sources import delimited
+from automl.tables.sources import delimited, regular
 
 HEADER = "city,amount,visits"
 ROWS = ["Oslo,1.5,3", "New York,20.25,1", "Oslo,-3,7", "Lima,4,2", "Lima,5.5,9", "Oslo,6,2"]
@@ -63,6 +63,14 @@ SAME_TABLE = {
 }
 
 
+@pytest.fixture(params=["small", "large"])
+def either_reader(request, monkeypatch):
+    """Also send a small file the way of a large one."""
+    if request.param == "large":
+        monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
+
+
+@pytest.mark.usefixtures("either_reader")
 @pytest.mark.parametrize("target", [None, "visits"])
 @pytest.mark.parametrize("name", SAME_TABLE)
 def test_every_way_of_saving_gives_the_same_table(name, target, save, cells_of):
@@ -144,6 +152,7 @@ def test_options_override_the_layout(save, cells_of):
     assert (found["column_1"][0], found["column_3"]) == ("Ö", EXPECTED["visits"])
 
 
+@pytest.mark.usefixtures("either_reader")
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -186,6 +195,42 @@ def test_what_changes_after_the_first_batch(save, cells_of, monkeypatch):
     rows[800] = "1,12 or so,"
     with pytest.raises(InputError, match="Line 802, column 'b': '12 or so'"):
         cells_of(save("\n".join(["a,b,c", *rows])))
+
+
+@pytest.mark.parametrize(
+    ("late_row", "is_regular"),
+    [
+        ("1,2.5,Oslo,01,1970-01-05", True),
+        ('?,,"Oslo, NO",007,', True),
+        ("1,inf,None,1,n/a", True),
+        ("1,2.5,Oslo,01", False),
+        ("1,2.5,Oslo,01,1970-01-05,9\n1,2.5,Oslo,01", False),
+        ('1,2.5,"Os\nlo",01,1970-01-05', False),
+        ('1,2.5,"Oslo,01,1970-01-05', False),
+        ('"1,000",2.5,Oslo,01,1970-01-05', False),
+        (",,,,", False),
+        ("a,b,c,d,e", False),
+    ],
+)
+def test_the_quick_reader_agrees_with_the_careful_one(
+    late_row, is_regular, save, cells_of, monkeypatch
+):
+    rows = [f"{n % 9},{n / 7},{'xy'[n % 2]},0{n % 3},1970-01-0{n % 4 + 1}" for n in range(2000)]
+    path = save("\n".join(["a,b,c,d,e", *rows[:1500], late_row, *rows[1500:]]))
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 1)
+    monkeypatch.setattr(regular, "_BLOCK_BYTES", 1)
+
+    def outcome():
+        try:
+            return cells_of(path)
+        except InputError as error:
+            return str(error)
+
+    careful = outcome()
+    monkeypatch.setattr(delimited, "_LARGE_BYTES", 0)
+    assert outcome() == careful
+    source = delimited.DelimitedSource(path, TableOptions(), ())
+    assert (source.read_regular(["a", "b"], ".") is not None) == is_regular
 
 
 def save_workbook(path, sheets):

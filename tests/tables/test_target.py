@@ -44,6 +44,11 @@ def test_predictions_come_back_as_the_same_values_after_saving(values):
     assert [(type(value), value) for value in decoded] == [(type(v), v) for v in values * 4]
 
 
+def test_a_word_among_numbered_classes_is_a_class():
+    labels = [*map(str, range(12)), "other"]
+    assert encode_target(labels * 3, task="multiclass")[0].classes == tuple(labels)
+
+
 def test_a_rare_class_is_kept():
     target, y = encode_target(["a"] * 10 + ["b"] * 10 + ["c"] * 2)
     assert (target.classes, np.bincount(y).tolist()) == (("a", "b", "c"), [10, 10, 2])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import io
 import re
 from collections.abc import Collection, Iterator
 from itertools import islice
@@ -15,13 +16,15 @@ import pyarrow.csv
 from automl.errors import InputError
 from automl.tables.numbers import NumberFormat
 from automl.tables.problem import TableOptions
-from automl.tables.sources.grid import GridSource
+from automl.tables.sources.grid import TOTAL, GridSource
 from automl.tables.sources.layout import Row
 from automl.tables.sources.text import encoding_of, open_bytes, open_text
+from automl.tables.values import Values, fold
 
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
-_SAMPLED_LINES, _SAMPLED_CHARACTERS = 60, 30_000
-_BLOCK_BYTES = 1 << 21
+_SAMPLED_LINES, _SAMPLED_CHARACTERS = 40, 16_000
+_BLOCK_BYTES = 1 << 20
+_LARGE_BYTES = 1 << 21
 _LONGEST_CELL = 1 << 26
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?")
 _SPACED_CELL = re.compile(r'"[^"]*"|\S+')
@@ -97,6 +100,28 @@ class DelimitedSource(GridSource):
             except (pa.ArrowInvalid, UnicodeError):
                 pass  # the slower reader below gets past the line, or says what is wrong with it
         yield from self.tables_from(done)
+
+    def read_regular(self, numeric: Collection[str], decimal: str | None) -> list[Values] | None:
+        # Only a column of numbers makes a repeated header come as a surprise.
+        is_large = self.path.stat().st_size > _LARGE_BYTES and len(self.names) > 1 and numeric
+        is_bytewise = not self.encoding.startswith(("utf-16", "utf-32"))
+        if not (is_large and is_bytewise and self.layout.data_line) or self.is_padded:
+            return None
+        if decimal is None or decimal == self.delimiter:
+            # Whole numbers need no mark, and anything with one must come as a surprise.
+            decimal = "\x01"
+        from automl.tables.sources.regular import RegularReader
+
+        plain = [name in numeric for name in self.names]
+        reader = RegularReader(self.delimiter, self.encoding, decimal, plain)
+        try:
+            with io.BufferedReader(open_bytes(self.path)) as file:
+                columns, last_line = reader.read(file, self.layout.data_line - 1)
+        except ValueError:
+            return None
+        last_cells = last_line.decode(self.encoding).replace('"', "").split(self.delimiter)
+        has_totals = TOTAL.fullmatch(fold(next(filter(str.strip, last_cells), "")))
+        return None if has_totals else columns
 
     def _arrow_tables(self, skipped_lines: int) -> Iterator[pa.Table]:
         reading = pyarrow.csv.ReadOptions(

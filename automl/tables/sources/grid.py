@@ -12,17 +12,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from automl.errors import InputError
-from automl.tables.inference import Conventions, is_zero_padded
+from automl.tables.inference import Conventions, is_zero_padded, sample
 from automl.tables.names import numbered_name
 from automl.tables.numbers import plain_numbers
 from automl.tables.problem import TableOptions
 from automl.tables.sources.layout import Row, find_layout
 from automl.tables.sources.source import Batch, RawTable, Source, numbered
-from automl.tables.values import Values, fold
+from automl.tables.values import Values, count_blanks, fold
 
 _HEAD_ROWS, _HEAD_CELLS = 200, 500_000
+_MANY_AMOUNTS = 200
 _BATCH_CELLS = 500_000
-_TOTAL = re.compile(
+TOTAL = re.compile(
     r"((grand|column) )?(totals?|sum|summe|gesamt|totale|totaal|average|итого|合计|合計):?"
 )
 
@@ -129,7 +130,7 @@ class GridSource(Source):
         for column in last.table.columns:
             if cell := column[-1].as_py().strip():
                 is_level = pc.any(pc.equal(column[:-1], column[-1])).as_py()
-                if _TOTAL.fullmatch(fold(cell)) and not is_level and self._only_sums(last.table):
+                if TOTAL.fullmatch(fold(cell)) and not is_level and self._only_sums(last.table):
                     self._note(f"Left out the last row, {cell!r}, which sums up the others.")
                     return Batch(last.table[:-1], last.positions[:-1])
                 break
@@ -152,7 +153,7 @@ class GridSource(Source):
             if len(batch.table):
                 yield batch.select(names)
 
-    def read(self, as_text: Collection[str] = ()) -> RawTable:
+    def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         """Plain numbers are converted batch by batch, as their text would take twice the room."""
         batches = self.filled_batches()
         first = next(batches, None)
@@ -163,10 +164,10 @@ class GridSource(Source):
         numbers: dict[str, list[np.ndarray]] = {
             name: []
             for name, text in zip(self.names, first.table.columns, strict=True)
-            if name not in as_text
-            and plain_numbers(text, decimal) is not None
-            and not is_zero_padded(text)
+            if name not in as_text and _are_plain_numbers(sample(text), decimal, name == target)
         }
+        if columns := self.read_regular(numbers.keys(), decimal):
+            return self._raw_grid(columns, np.arange(len(columns[0])), conventions)
         texts: dict[str, list[pa.Array]] = {name: [] for name in self.names if name not in numbers}
         positions = []
         for batch in chain([first], batches):
@@ -179,28 +180,41 @@ class GridSource(Source):
                         del numbers[name]
                     else:
                         numbers[name].append(plain)
-        return self._assemble(numbers, texts, np.concatenate(positions), conventions)
+        return self._raw_grid(
+            self._assemble(numbers, texts), np.concatenate(positions), conventions
+        )
+
+    def read_regular(self, numeric: Collection[str], decimal: str | None) -> list[Values] | None:
+        """All columns, if this source has a quicker way to them than `batches`."""
+        return None
 
     def _assemble(
-        self,
-        numbers: dict[str, list[np.ndarray]],
-        texts: dict[str, list[pa.Array]],
-        positions: np.ndarray,
-        conventions: Conventions,
-    ) -> RawTable:
+        self, numbers: dict[str, list[np.ndarray]], texts: dict[str, list[pa.Array]]
+    ) -> list[Values]:
         # Columns that began as plain numbers and went on otherwise are read again, as text.
         if changed := [name for name in self.names if name not in numbers and name not in texts]:
             again = pa.concat_tables(batch.table for batch in self.filled_batches(changed))
             texts |= {name: again[name].chunks for name in changed}
-        columns: dict[str, Values] = {}
-        for place, name in enumerate(self.names):
-            if name in texts:
-                columns[name] = pa.chunked_array(texts[name])
-                continue
-            columns[name] = np.concatenate(numbers.pop(name))
-            if self._is_unnamed(place) and np.isnan(columns[name]).all():
-                del columns[name]
-        return RawTable(columns, positions, conventions)
+        return [
+            pa.chunked_array(texts[name]) if name in texts else np.concatenate(numbers.pop(name))
+            for name in self.names
+        ]
+
+    def _raw_grid(
+        self, columns: list[Values], positions: np.ndarray, conventions: Conventions
+    ) -> RawTable:
+        kept = {
+            self.names[place]: values
+            for place, values in enumerate(columns)
+            if not (self._is_unnamed(place) and count_blanks(values) == len(values))
+        }
+        return RawTable(kept, positions, conventions)
+
+
+def _are_plain_numbers(text: pa.ChunkedArray, decimal: str | None, is_target: bool) -> bool:
+    if is_target and len(text.unique()) <= _MANY_AMOUNTS:  # classes keep their spelling
+        return False
+    return plain_numbers(text, decimal) is not None and not is_zero_padded(text)
 
 
 def blank_rows(table: pa.Table) -> np.ndarray:

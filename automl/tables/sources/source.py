@@ -60,7 +60,7 @@ class Source(ABC):
         """These columns, or all, a few rows at a time."""
 
     @abstractmethod
-    def read(self, as_text: Collection[str] = ()) -> RawTable:
+    def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         """The whole table. Columns in `as_text` keep their spelling, even if they are numbers."""
 
     def place(self, position: int) -> str:

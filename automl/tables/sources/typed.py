@@ -41,7 +41,7 @@ class ParquetSource(Source):
             batches = file.iter_batches(rows, columns=names)
             yield from numbered(pa.Table.from_batches([batch]) for batch in batches)
 
-    def read(self, as_text: Collection[str] = ()) -> RawTable:
+    def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         with pq.ParquetFile(self.path) as file:
             return self._raw_table(columns_of(file.read()))
 
@@ -57,7 +57,7 @@ class FrameSource(Source):
             table[start : start + _BATCH_ROWS] for start in range(0, len(table), _BATCH_ROWS)
         )
 
-    def read(self, as_text: Collection[str] = ()) -> RawTable:
+    def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         return self._raw_table(list(frame_values(self.frame)))
 
 

@@ -44,7 +44,8 @@ def block(shape):
             frame[f"x{n}"] = random.choice(levels, BLOCK_ROWS)
         frame["x0"] = frame["x0"].where(frame["x1"] < 2)
         frame["day"] = np.datetime64("2020-01-01") + random.integers(0, 999, BLOCK_ROWS)
-    return frame.assign(y=random.choice(["yes", "no"], BLOCK_ROWS))
+    targets = {"floats": numbers[:, ::2].prod(axis=1), "integers": numbers[:, 0].argsort() % 2}
+    return frame.assign(y=targets.get(shape, random.choice(["yes", "no"], BLOCK_ROWS)))
 
 
 def extra_megabytes(path):
@@ -70,8 +71,8 @@ def test_200_megabytes_of_csv(benchmark, shape, tmp_path):
     header, _, rows = block(shape).to_csv(index=False, **dialect).encode().partition(b"\n")
     path = tmp_path / "table.csv"
     path.write_bytes(header + b"\n" + rows * round(200e6 / len(rows)))
-    peer = min(timed(pd.read_csv, path, **dialect)[1] for _ in range(2))
-    table = benchmark.pedantic(load_problem, (path, TARGET), rounds=2).table
+    peer = min(timed(pd.read_csv, path, **dialect)[1] for _ in range(3))
+    table = benchmark.pedantic(load_problem, (path, TARGET), rounds=3).table
     held = sum(table.column(index).nbytes for index in range(table.n_columns)) / 1e6
     seconds, grown = benchmark.stats["min"], extra_megabytes(path)
     print(
