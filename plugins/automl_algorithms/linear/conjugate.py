@@ -8,6 +8,7 @@ import numpy as np
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.local_model import LocalModel, Step
 from automl_algorithms.linear.parallel import add_multiple
+from automl_algorithms.linear.penalty import length
 
 
 def conjugate_gradients(times: Any, right_side: np.ndarray) -> Iterator[tuple[Any, Any, float]]:
@@ -31,8 +32,8 @@ def conjugate_gradients(times: Any, right_side: np.ndarray) -> Iterator[tuple[An
         direction += residual
 
 
-def conjugate_step(model: LocalModel, target: float, products: float) -> Step:
-    """A Newton step for a smooth objective, within so many products with its Hessian."""
+def conjugate_step(model: LocalModel, share: float, products: float) -> Step:
+    """A Newton step for a smooth objective, leaving this share of the gradient if it can."""
 
     def times(direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         moves = model.design.scores(direction)
@@ -42,7 +43,7 @@ def conjugate_step(model: LocalModel, target: float, products: float) -> Step:
         product[:, -1] = intercepts
         return product, moves
 
-    step = Step(np.zeros(model.coef.shape), None, False)
+    step, target = Step(np.zeros(model.coef.shape), None, False), share * length(model.gradient)
     for count, (coef, scores, left) in enumerate(conjugate_gradients(times, -model.gradient), 1):
         step = Step(coef, scores, left <= target)
         if step.is_solved or count >= products or model.stop.is_late:

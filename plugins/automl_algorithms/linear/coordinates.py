@@ -6,22 +6,22 @@ curvature without making it dense. Anderson extrapolation follows every few swee
 
 import numpy as np
 
-from automl_algorithms.jit import kernel
 from automl_algorithms.linear.local_model import LocalModel, Step
-from automl_algorithms.linear.vectors import add_scaled, dot, shrink
+from automl_algorithms.linear.twins import Twins
+from automl_algorithms.linear.vectors import add_scaled, dot, loop, shrink
 
 _SWEEPS_A_ROUND = 6
 
 
-def coordinate_step(model: LocalModel, target: float, sweeps: float) -> Step:
-    """Sweep until the model's violation falls to `target`, or so many times."""
+def coordinate_step(model: LocalModel, share: float, sweeps: float) -> Step:
+    """Sweep until the violation falls to this share of the first sweep's, or so many times."""
     descent = _Descent(model)
-    is_solved = descent.sweep(target)
+    is_solved = descent.sweep(share)
     for _ in range(int(sweeps) // _SWEEPS_A_ROUND):
         if is_solved or model.stop.is_late:
             break
         descent.extrapolate()
-        is_solved = descent.sweep(target)
+        is_solved = descent.sweep(share)
     return Step(descent.step(), None, is_solved)
 
 
@@ -30,30 +30,31 @@ class _Descent:
 
     def __init__(self, model: LocalModel) -> None:
         self.model = model
-        design, curvature = model.design, model.curvature
         self.free = model.free[:, :-1]
         outputs, columns = np.nonzero(self.free)
-        self.columns, self.ends = columns.copy(), np.cumsum(self.free.sum(axis=1))
-        self.own = np.ascontiguousarray(curvature.own())
-        self.coupling = np.zeros_like(self.own)
-        if curvature.coupling is not None:
-            self.coupling = curvature.coupling
-        among_intercepts = -self.coupling @ self.coupling.T
-        np.fill_diagonal(among_intercepts, self.own.sum(axis=1))
-        values, vectors = np.linalg.eigh(among_intercepts)
-        kept = values > 1e-10 * values[-1] + 1e-300
-        self.whitening = vectors[:, kept] / np.sqrt(values[kept])
+        self.twins = Twins.among(model.design, outputs, columns)
+        outputs, self.columns = outputs[self.twins.leaders], columns[self.twins.leaders]
+        self.ends = np.cumsum(np.bincount(outputs, minlength=len(self.free)))
+        self.own, self.coupling = np.ascontiguousarray(model.curvature.own()), _coupling(model)
+        self.whitening = _whitening(self.own, self.coupling)
         crossed, squares = self._measure()
         self.links = crossed @ self.whitening
         self.curvatures = np.maximum(squares - (self.links**2).sum(axis=1), 1e-10 * squares + 1e-30)
         self.intercept_pull = model.gradient[:, -1] @ self.whitening
-        self.start = model.coef[:, :-1][self.free]
-        self.slopes = model.gradient[:, :-1][self.free] - self.links @ self.intercept_pull
-        if design.is_sparse:
-            self.slopes += design.offsets[columns] * model.gradient[outputs, -1]  # type: ignore[index]
-        self.weights = np.empty((_SWEEPS_A_ROUND + 1, len(columns)))
+        self.l2 = model.penalty.l2 / self.twins.sizes
+        self.start = self.twins.totals(model.coef[:, :-1][self.free])
+        self.slopes = self._slopes(outputs)
+        self.weights = np.empty((_SWEEPS_A_ROUND + 1, len(outputs)))
         self.moves = np.zeros((_SWEEPS_A_ROUND + 1, *self.own.shape))
-        self.weights[-1] = self.start
+        self.weights[-1], self.first_violation = self.start, 0.0
+
+    def _slopes(self, outputs: np.ndarray) -> np.ndarray:
+        """The smooth part's gradient at `start`, once the intercepts are at their best."""
+        model, leaders = self.model, (outputs, self.columns)
+        slopes = model.gradient[leaders] - model.penalty.l2 * model.coef[leaders]
+        if model.design.is_sparse and model.design.offsets is not None:
+            slopes += model.design.offsets[self.columns] * model.gradient[outputs, -1]
+        return slopes + self.l2 * self.start - self.links @ self.intercept_pull
 
     def _measure(self) -> tuple[np.ndarray, np.ndarray]:
         """Each free weight's second derivatives: with the intercepts, and in itself."""
@@ -71,7 +72,7 @@ class _Descent:
             )
         return crossed, squares
 
-    def sweep(self, target: float) -> bool:
+    def sweep(self, share: float) -> bool:
         weights, moves = self.weights[-1], self.moves[-1]
         linked = (weights - self.start) @ self.links
         coupled, base = np.einsum("ki,ki->i", self.coupling, moves), np.empty(moves.shape[1])
@@ -83,9 +84,11 @@ class _Descent:
                 (self.own, self.coupling, self.links),
                 (self.start, self.slopes, self.curvatures, weights, linked, coupled, base),
                 moves,
-                *self.model.penalty,
+                self.model.penalty.l1,
+                self.l2,
             )
-            if violation <= target:
+            self.first_violation = self.first_violation or violation
+            if violation <= share * self.first_violation:
                 return True
         return False
 
@@ -95,27 +98,42 @@ class _Descent:
         products += np.eye(len(products)) * (1e-12 * products.trace() + 1e-200)
         mixture = np.linalg.solve(products, np.ones(len(products)))
         mixture /= mixture.sum()
-        weights, moves = mixture @ self.weights[1:], np.tensordot(mixture, self.moves[1:], 1)
+        weights, moves = mixture @ self.weights[1:], np.einsum("s,ski->ki", mixture, self.moves[1:])
         if self._value(weights, moves) < self._value(self.weights[-1], self.moves[-1]):
             self.weights[-1], self.moves[-1] = weights, moves
 
     def _value(self, weights: np.ndarray, moves: np.ndarray) -> float:
-        change, (l1, l2) = weights - self.start, self.model.penalty
+        change, l1 = weights - self.start, self.model.penalty.l1
         linked = change @ self.links
         curved = np.vdot(moves, self.model.curvature.times(moves)) - linked @ linked
-        penalised = l1 * (np.abs(weights) - np.abs(self.start)).sum() + l2 / 2 * (change @ change)
+        penalised = l1 * (np.abs(weights) - np.abs(self.start)).sum() + self.l2 @ change**2 / 2
         return float(self.slopes @ change + curved / 2 + penalised)
 
     def step(self) -> np.ndarray:
         step, change = np.zeros_like(self.model.coef), self.weights[-1] - self.start
-        step[:, :-1][self.free] = change
+        weights = self.twins.shared(self.weights[-1], equally=self.model.penalty.l2 > 0)
+        step[:, :-1][self.free] = weights - self.model.coef[:, :-1][self.free]
         step[:, -1] = -self.whitening @ (self.intercept_pull + change @ self.links)
         if self.model.design.is_sparse:
             step[:, -1] += step[:, :-1] @ self.model.design.offsets
         return step
 
 
-@kernel(fastmath=True)
+def _coupling(model: LocalModel) -> np.ndarray:
+    diagonal, coupling = model.curvature
+    return np.zeros(diagonal.shape) if coupling is None else coupling
+
+
+def _whitening(own: np.ndarray, coupling: np.ndarray) -> np.ndarray:
+    """A square root of the pseudo-inverse of the intercepts' Hessian."""
+    hessian = -coupling @ coupling.T
+    np.fill_diagonal(hessian, own.sum(axis=1))
+    values, vectors = np.linalg.eigh(hessian)
+    kept = values > 1e-10 * values[-1] + 1e-300
+    return vectors[:, kept] / np.sqrt(values[kept])
+
+
+@loop(fastmath=True)
 def _measure_columns(
     entries: np.ndarray,
     rows: np.ndarray,
@@ -143,7 +161,18 @@ def _measure_columns(
             crossed[j, other] = total
 
 
-@kernel(fastmath=True)
+@loop(no_cpython_wrapper=True, forceinline=True)
+def _sparse_slope(
+    cells: np.ndarray, rows: np.ndarray, own: np.ndarray, move: np.ndarray, base: np.ndarray
+) -> float:
+    """Without `fastmath`, since vector gathers only slow down columns this short."""
+    slope = 0.0
+    for i in range(len(cells)):
+        slope += cells[i] * (own[rows[i]] * move[rows[i]] - base[rows[i]])
+    return slope
+
+
+@loop(fastmath=True)
 def _sweep_columns(
     entries: np.ndarray,
     rows: np.ndarray,
@@ -153,7 +182,7 @@ def _sweep_columns(
     vectors: tuple[np.ndarray, ...],
     moves: np.ndarray,
     l1: float,
-    l2: float,
+    l2: np.ndarray,
 ) -> float:
     """One sweep, an output at a time. Returns the length of the violations that it met."""
     columns, ends = layout
@@ -168,22 +197,24 @@ def _sweep_columns(
         for j in range(begin, ends[output]):
             first, end = starts[columns[j]], starts[columns[j] + 1]
             cells, cell_rows = entries[first:end], rows[first:end]
-            slope = slopes[j] + l2 * (weights[j] - start[j]) - dot(links[j], linked)
+            slope = slopes[j] + l2[j] * (weights[j] - start[j])
+            slope -= links[j, 0] * linked[0] if len(linked) == 1 else dot(links[j], linked)
             if len(rows):
-                for i in range(len(cells)):
-                    row = cell_rows[i]
-                    slope += cells[i] * (own[row] * move[row] - base[row])
+                slope += _sparse_slope(cells, cell_rows, own, move, base)
             else:
                 for i in range(len(cells)):
                     slope += cells[i] * (own[i] * move[i] - base[i])
-            curvature = curvatures[j] + l2
+            curvature = curvatures[j] + l2[j]
             weight = shrink(weights[j] * curvature - slope, l1) / curvature
             change = weight - weights[j]
             if change == 0:
                 continue
             weights[j] = weight
             violation += (change * curvature) * (change * curvature)
-            add_scaled(linked, change, links[j])
+            if len(linked) == 1:
+                linked[0] += change * links[j, 0]
+            else:
+                add_scaled(linked, change, links[j])
             if len(rows):
                 for i in range(len(cells)):
                     move[cell_rows[i]] += change * cells[i]

@@ -3,11 +3,10 @@
 import numpy as np
 
 import automl
-from automl_algorithms.jit import kernel
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.problem import Problem
 from automl_algorithms.linear.stopping import Solution, Stop
-from automl_algorithms.linear.vectors import dot
+from automl_algorithms.linear.vectors import dot, loop
 
 # A cost may seem to grow by this share of its terms through rounding alone.
 _ROUNDING = 1e-11
@@ -44,7 +43,7 @@ def descend(
     return solution, np.array(costs)
 
 
-@kernel
+@loop
 def _has_grown(before: float, after: float, spread: float) -> bool:
     return not after <= before + _ROUNDING * (before + spread * spread)
 
@@ -93,7 +92,7 @@ def _on_gram(
     return Solution(coef, gauge.read(penalty, coef, gradient).optimality, len(costs) - 1), costs
 
 
-@kernel
+@loop
 def _run_epochs(
     gram: np.ndarray,
     cross: np.ndarray,

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from automl_algorithms.jit import kernel
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.losses import Curvature
 from automl_algorithms.linear.parallel import sum_blocks
+from automl_algorithms.linear.vectors import loop
 
 _CELLS_A_CHUNK = 2**16
 
@@ -87,7 +87,7 @@ def _sparse_hessian(design: Design, curvature: Curvature, free: np.ndarray) -> n
     return total
 
 
-@kernel(fastmath=True)
+@loop(fastmath=True)
 def _add_rows(
     entries: np.ndarray,
     columns: np.ndarray,

@@ -72,8 +72,9 @@ class Newton:
             share = 0.1
             if isinstance(self.loss, Squared):
                 share = 1e-3 if self.penalty.l1 else 1e-8
-            target = max(share * reading.violation, 0.5 * self.stop.tol * reading.scale)
-            moved = self._search_line(point, self.steps.find(self._model(point), target))
+            share = max(share, 0.5 * self.stop.tol * reading.scale / reading.violation)
+            step = self.steps.find(self._model(point), reading.violation, min(share, 0.5))
+            moved = self._search_line(point, step)
             if moved is None:
                 break
             point = moved

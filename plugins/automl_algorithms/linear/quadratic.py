@@ -6,8 +6,7 @@ active-set method finishes exactly, on a Cholesky factor that follows the suppor
 
 import numpy as np
 
-from automl_algorithms.jit import kernel
-from automl_algorithms.linear.vectors import add_scaled, dot, shrink
+from automl_algorithms.linear.vectors import add_scaled, dot, loop, shrink
 
 # Keeps the factor of a singular Hessian stable. Later rounds take up what it leaves undone.
 _DAMPING = 1e-11
@@ -24,7 +23,7 @@ def minimise_quadratic(
     return weights
 
 
-@kernel
+@loop
 def _violation(gradient: np.ndarray, l1: np.ndarray, weights: np.ndarray) -> float:
     total = 0.0
     for j in range(len(weights)):
@@ -36,7 +35,7 @@ def _violation(gradient: np.ndarray, l1: np.ndarray, weights: np.ndarray) -> flo
     return np.sqrt(total)
 
 
-@kernel
+@loop
 def _sweep(
     hessian: np.ndarray,
     gradient: np.ndarray,
@@ -58,14 +57,14 @@ def _sweep(
     return False
 
 
-@kernel
+@loop
 def _solve_transposed(factor: np.ndarray, count: int, vector: np.ndarray) -> None:
     for i in range(count):
         vector[i] /= factor[i, i]
         add_scaled(vector[i + 1 : count], -vector[i], factor[i, i + 1 : count])
 
 
-@kernel
+@loop
 def _append(
     hessian: np.ndarray, factor: np.ndarray, active: np.ndarray, count: int, column: np.ndarray
 ) -> None:
@@ -81,7 +80,7 @@ def _append(
     factor[count, count] = np.sqrt(abs(pivot + _DAMPING * own))
 
 
-@kernel(fastmath=True)
+@loop(fastmath=True)
 def _remove(factor: np.ndarray, count: int, position: int) -> None:
     """Drop a column, and rotate pairs of rows until the factor is triangular again."""
     for i in range(count):
@@ -98,7 +97,7 @@ def _remove(factor: np.ndarray, count: int, position: int) -> None:
             upper[j], lower[j] = cosine * above + sine * below, cosine * below - sine * above
 
 
-@kernel
+@loop
 def _descend_face(
     l1: np.ndarray,
     weights: np.ndarray,
@@ -132,7 +131,7 @@ def _descend_face(
             active[i] = active[i + 1]
 
 
-@kernel
+@loop
 def _pivot(
     hessian: np.ndarray,
     gradient: np.ndarray,

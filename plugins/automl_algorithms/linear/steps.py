@@ -34,27 +34,28 @@ class StepFinder:
     def forget(self) -> None:
         self._kept = None
 
-    def find(self, model: LocalModel, target: float) -> Step:
+    def find(self, model: LocalModel, violation: float, share: float) -> Step:
+        """A step that leaves about this share of the present violation in the model."""
         matrix = self._updated_hessian(model)
         if matrix is None:
             size = int(np.count_nonzero(model.free))
             rows = int(self._sample_scale * max(_FIRST_ROWS_A_COEFFICIENT * size, _FEWEST_ROWS))
-            if (step := self._iterate(model, target, size, rows)) is not None:
+            if (step := self._iterate(model, share, size, rows)) is not None:
                 return step
             matrix = hessian(model.design, model.curvature, model.free, rows)
             np.einsum("ii->i", matrix)[:] += model.penalty.l2 * model.is_weight
             self._sample_scale = min(self._sample_scale * _SAMPLE_GROWTH, model.design.n_rows)
         self._kept = model, matrix
-        return Step(_explicit_step(model, matrix.copy(), target))
+        return Step(_explicit_step(model, matrix.copy(), share * violation))
 
-    def _iterate(self, model: LocalModel, target: float, size: int, rows: int) -> Step | None:
+    def _iterate(self, model: LocalModel, share: float, size: int, rows: int) -> Step | None:
         iterate = coordinate_step if model.penalty.l1 else conjugate_step
         if size > _LARGEST_HESSIAN:
-            return iterate(model, target, _MOST_PASSES)
+            return iterate(model, share, _MOST_PASSES)
         passes = _hessian_cost(model, size, rows) / _pass_cost(model, size)
         if self._needs_hessian or passes <= _FEWEST_PASSES:
             return None
-        step = iterate(model, target, passes)
+        step = iterate(model, share, passes)
         self._needs_hessian = not (step.is_solved or model.stop.is_late)
         return None if self._needs_hessian else step
 
@@ -89,7 +90,7 @@ def _hessian_cost(model: LocalModel, size: int, rows: int) -> float:
         building = 0.4 * (design.entries * size / max(design.width, 1)) ** 2 / design.n_rows
     else:
         building = min(rows, design.n_rows) * size * (2 + size / 40)
-    return 50_000 + building + size**3 / (10 if model.penalty.l1 else 60)
+    return 50_000 + building + size**3 / (30 if model.penalty.l1 else 60)
 
 
 def _explicit_step(model: LocalModel, matrix: np.ndarray, target: float) -> np.ndarray:

@@ -1,11 +1,16 @@
 """The small kernels that the others are built from."""
 
+from functools import partial
+
 import numpy as np
 
 from automl_algorithms.jit import kernel
 
+# For kernels that allocate nothing: a view of an array then costs no reference counting.
+loop = partial(kernel, _nrt=False)
 
-@kernel(fastmath=True, no_cpython_wrapper=True, forceinline=True)
+
+@loop(fastmath=True, no_cpython_wrapper=True, forceinline=True)
 def dot(first: np.ndarray, second: np.ndarray) -> float:
     total = 0.0
     for i in range(len(first)):
@@ -13,13 +18,13 @@ def dot(first: np.ndarray, second: np.ndarray) -> float:
     return total
 
 
-@kernel(fastmath=True, no_cpython_wrapper=True, forceinline=True)
+@loop(fastmath=True, no_cpython_wrapper=True, forceinline=True)
 def add_scaled(total: np.ndarray, scale: float, addend: np.ndarray) -> None:
     for i in range(len(total)):
         total[i] += scale * addend[i]
 
 
-@kernel(no_cpython_wrapper=True, forceinline=True)
+@loop(no_cpython_wrapper=True, forceinline=True)
 def shrink(value: float, amount: float) -> float:
     """Move towards 0 by `amount`, and stop there."""
     if value > amount:

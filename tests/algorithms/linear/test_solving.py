@@ -96,6 +96,18 @@ def test_each_kind_of_step_is_a_newton_step(
     assert model.facts["n_iter"] <= 12
 
 
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize(("name", "l1_ratio"), PENALTIES[1:])
+def test_columns_with_one_entry_in_the_same_row(monkeypatch, name, l1_ratio, task):
+    monkeypatch.setattr(steps, "_LARGEST_HESSIAN", 0)
+    rng = np.random.default_rng(0)
+    features = sparse.random_array((100, 1500), density=0.005, rng=rng, data_sampler=rng.normal)
+    train = fold_of(features, make_data(task, 100)[1], task, rng.integers(4, size=100) * 1.0)
+    model = fit(name, train, reg_lambda=0.003)
+    assert model.facts["converged"]
+    assert violation(model, train, 0.003, l1_ratio) < 1e-8
+
+
 def spectra(rows=120, columns=60):
     """Smooth curves, whose Gram matrix has a condition number near 1e12."""
     rng = np.random.default_rng(0)
