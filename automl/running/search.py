@@ -23,7 +23,9 @@ from automl.search.workbench import Failure, WarmUpJob
 
 _MOST_CANDIDATES = 80
 #: What one ensemble takes to select, to keep that much of a budget back.
-_ENSEMBLE_SECONDS, _ENSEMBLE_SECONDS_A_ROW, _ENSEMBLE_MOST_SECONDS = 0.04, 2e-5, 0.6
+_ENSEMBLE_SECONDS, _ENSEMBLE_SECONDS_A_ROW, _ENSEMBLE_MOST_SECONDS = 0.02, 1e-5, 0.3
+#: An ensemble may end this late, which the time kept for writing absorbs.
+_ENSEMBLE_GRACE_SECONDS = 0.5
 
 
 class Search:
@@ -144,10 +146,10 @@ class Search:
             study = Study(contest, ENSEMBLE, split, digest([chosen, cap]), is_tunable=False)
             self.ensembles[contest.name, split] = study
             study.resume(self.store)
-            if study.is_open and self.seconds_left > -_ENSEMBLE_MOST_SECONDS / 2:
+            if study.is_open and self.seconds_left > -_ENSEMBLE_GRACE_SECONDS / 2:
                 outcomes = [self.store.outcome(s.key, trial) for s, trial in candidates]
                 job = EnsembleJob(contest.place(split), outcomes, cap or math.inf)
-                kill_after = self.seconds_left + _ENSEMBLE_MOST_SECONDS
+                kill_after = self.seconds_left + _ENSEMBLE_GRACE_SECONDS
                 yield Order(job, partial(self._file_ensemble, study), kill_after)
 
     def _file_ensemble(self, study: Study, result: TrialOutcome | Failure) -> None:

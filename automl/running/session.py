@@ -28,7 +28,7 @@ from automl.running.sources import Request, resolve
 from automl.statistics.results import Results
 
 #: What is kept back from a time budget to write the reports and the models, and to exit.
-_WRITING_SECONDS, _WRITING_SECONDS_A_TABLE, _WRITING_SHARE = 0.5, 0.1, 0.01
+_WRITING_SECONDS, _WRITING_SECONDS_A_TABLE, _WRITING_SHARE = 0.45, 0.05, 0.005
 _IMPORTANCE_SHARE, _IMPORTANCE_MOST_SECONDS = 0.03, 30.0
 
 

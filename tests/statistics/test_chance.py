@@ -8,7 +8,7 @@ import automl
 
 
 @pytest.mark.parametrize(
-    ("n_noise_columns", "algorithms"), [(500, ["lasso", "xgb_style"]), (1, ["ridge", "gbm"])]
+    ("n_noise_columns", "algorithms"), [(500, ["lasso", "xgb_style"]), (1, ["ridge", "cat_style"])]
 )
 def test_scores_stay_at_chance(n_noise_columns, algorithms, tmp_path):
     random = np.random.default_rng(0)

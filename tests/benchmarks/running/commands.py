@@ -18,9 +18,10 @@ class Cost(NamedTuple):
 def cost_of(*arguments, **environment):
     command = [sys.executable, "-m", "automl", *map(str, arguments)]
     began = time.perf_counter()
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, env=os.environ | environment) as run:
+    silent = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | environment, **silent) as run:
         _, status, usage = os.wait4(run.pid, 0)
-    assert status == 0
+    assert status == 0, command
     return Cost(time.perf_counter() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1e3)
 
 

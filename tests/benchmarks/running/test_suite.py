@@ -44,9 +44,7 @@ def test_the_framework_takes_under_a_tenth_of_the_cpu_time(two_workers, tmp_path
     start = cost_of("run", "leaderboard", *options, "--trials=1", "--out", tmp_path / "one")
     # The difference is nine trials in ten, without imports, reading and reports.
     share = (idle.cpu_seconds - start.cpu_seconds) / 0.9 / two_workers[1].cpu_seconds
-    print(
-        f"\nframework {share:.1%}; in all {idle.cpu_seconds / two_workers[1].cpu_seconds:.1%}"
-    )
+    print(f"\nframework {share:.1%}; in all {idle.cpu_seconds / two_workers[1].cpu_seconds:.1%}")
     assert share < 0.1
 
 
