@@ -16,6 +16,7 @@ from typing import Any
 
 import numba
 from numba.core import caching
+from numba.core.runtime import rtsys
 from platformdirs import user_cache_path
 
 import automl
@@ -64,8 +65,10 @@ class _Cache(caching.FunctionCache):
     _impl_class = _CacheImplementation
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
+        # Numba would first import everything that it can compile, which loading does not need.
+        rtsys.initialize(target_context)
         with suppress(OSError):
-            if (compiled := super().load_overload(sig, target_context)) is not None:
+            if (compiled := self._load_overload(sig, target_context)) is not None:
                 return compiled
         automl.announce_compiling()
         return None

@@ -15,12 +15,13 @@ from automl_algorithms.trees.engine.bagging import (
 )
 from automl_algorithms.trees.engine.impurity import N_CODES, Sample
 from automl_algorithms.trees.native.team import Team
+from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.trees import Trees, empty_forest
 
 #: Unpenalised trees would use sets of more levels than this to learn single rows by heart.
 MOST_NATIVE_LEVELS = 32
 _LEAF_VALUES_A_BATCH = 1 << 21
-_CELLS_A_BATCH = 1 << 22
+_MOST_TREES_A_BATCH = 512
 
 
 @cache
@@ -50,25 +51,25 @@ class Bagger:
     def __init__(
         self, data: Dataset, max_depth: int, max_features: int, context: automl.FitContext
     ) -> None:
-        bins, width = data.bins, max(data.n_classes, 2) if data.n_classes else 1
+        bins, width, threads = (
+            data.bins,
+            max(data.n_classes, 2) if data.n_classes else 1,
+            context.threads,
+        )
         max_depth = min(max_depth or bins.n_rows, bins.n_rows)
-        most_leaves, cells = (
-            min(2 ** min(max_depth, 31), bins.n_rows),
-            bins.n_rows * (max_features + 4),
-        )
-        batch = min(
-            _LEAF_VALUES_A_BATCH // (most_leaves * (width + 8)), _CELLS_A_BATCH // cells, 512
-        )
-        self.batch = max(1, batch // context.threads) * context.threads
-        self._slow, self._team = cells > _CELLS_A_BATCH // 4, Team(capacity=context.threads)
+        most_leaves = min(2 ** min(max_depth, 31), bins.n_rows)
+        #: About how many cells a tree visits.
+        self.cells = bins.n_rows * (max_features + 4) * min(max_depth, bins.n_rows.bit_length())
+        batch = min(_LEAF_VALUES_A_BATCH // (most_leaves * (width + 8)), _MOST_TREES_A_BATCH)
+        self.batch, self._context = max(1, batch // threads) * threads, context
         order = np.arange(bins.n_rows)
         if width > 2:
             order = np.argsort(data.targets[data.train_rows], kind="stable")
         self.state = Bagging(
             bins=bins,
-            team=self._team,
+            team=Team(capacity=threads),
             forest=empty_forest(self.batch, self.batch * most_leaves, width),
-            growers=Grower.side_by_side([_grower(data) for _ in range(context.threads)]),
+            growers=Grower.side_by_side([_grower(data) for _ in range(threads)]),
             targets=data.targets,
             weights=data.weights_of(data.train_rows).astype(np.float32),
             order=order.astype(np.int32),
@@ -78,7 +79,19 @@ class Bagger:
             seed=context.seed % 2**63,
         )
 
-    def grow(self, count: int) -> Trees:
-        self._team.run(grow_deep_tree, self.state, count, self._slow)
-        self.state.n_grown += count
-        return Trees.drain(self.state.forest, count)
+    def drain(self) -> Trees:
+        self.state.n_grown += self.state.forest.n_trees
+        return Trees.drain(self.state.forest)
+
+    def run(self, n_trees: int) -> Trees:
+        """Grow this many trees, or as many as the deadline allows."""
+        state, threads = self.state, self._context.threads
+        pacer, parts = Pacer(self.cells, self._context), []
+        while True:
+            count = min(pacer.next_batch() * threads, self.batch, n_trees - state.n_grown)
+            state.team.run(grow_deep_tree, state, count, pacer.is_slow)
+            state.forest.n_trees = count
+            parts.append(self.drain())
+            pacer.finished(count // threads)
+            if state.n_grown == n_trees or pacer.is_out_of_time:
+                return Trees.join(parts)

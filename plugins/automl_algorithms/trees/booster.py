@@ -1,8 +1,8 @@
 """Setting up the compiled boosting loop, and running it in batches of rounds."""
 
 import math
-import time
 from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +10,7 @@ import automl
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine import objective as losses
 from automl_algorithms.trees.engine.boosting import Boosting, boost
-from automl_algorithms.trees.engine.forest import SET_BYTES
+from automl_algorithms.trees.engine.forest import SET_BYTES, Forest
 from automl_algorithms.trees.engine.gradient_tree import MIXTURE, NEWTON, Settings, TreeJob
 from automl_algorithms.trees.engine.growing import MOST_WAITING, SHARED_SPLITS
 from automl_algorithms.trees.engine.histogram import LOOK_AHEAD
@@ -19,19 +19,17 @@ from automl_algorithms.trees.engine.objective import Objective
 from automl_algorithms.trees.engine.splitting import Node, Rules
 from automl_algorithms.trees.native.structs import aligned
 from automl_algorithms.trees.native.team import Team
+from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.sources import n_blocks
 from automl_algorithms.trees.storage import zeros
 from automl_algorithms.trees.trees import Trees, empty_forest
 
-_SECONDS_A_BATCH = 0.1
-#: A cautious guess, for the size of the first batch.
-_SECONDS_A_CELL = 2e-9
 _CELLS_WORTH_THREADS = 30_000
 _COST_OF_SHARING = 10
 _ROWS_WORTH_A_SHARD = 1024
 _MOST_ROWS_FOR_A_TREE_EACH = 1 << 19
 _MOST_ROWS_WITHOUT_DITHER = 1 << 16
-_SPLITS_A_BATCH = 1 << 18
+_LEAVES_A_BATCH = 1 << 18
 
 
 @dataclass(frozen=True)
@@ -56,6 +54,11 @@ class Recipe:
     largest_step: float = 100.0
     #: Multiplies the hessian of the softmax loss.
     softmax_curvature: float = 1.0
+
+    @classmethod
+    def symmetric(cls, n_classes: int, **settings: Any) -> Self:
+        """With more than two classes, one tree serves them all and its leaves hold a vector."""
+        return cls(policy=SYMMETRIC, criterion=MIXTURE if n_classes > 2 else NEWTON, **settings)
 
 
 def _objective(data: Dataset, recipe: Recipe, n_classes: int) -> Objective:
@@ -143,6 +146,33 @@ def _workers(saplings: list[Sapling], count: int) -> Worker:
     return Worker.side_by_side(workers)
 
 
+def _tree_jobs(
+    settings: Settings, objective: Objective, forest: Forest, saplings: list[Sapling]
+) -> TreeJob:
+    workers, width = _workers(saplings, saplings[0].team.capacity), forest.width
+    jobs = [
+        TreeJob(
+            settings=settings,
+            objective=objective,
+            forest=forest,
+            worker=workers[number],
+            mixture=np.empty(width),
+            scales=np.empty(2 * width),
+            leaf_sums=np.empty(sapling.n_shards * sapling.max_leaves * width, np.int64),
+        )
+        for number, sapling in enumerate(saplings)
+    ]
+    return TreeJob.side_by_side(jobs)
+
+
+def _saplings(data: Dataset, recipe: Recipe, trees_per_round: int, team: Team) -> list[Sapling]:
+    """A tree for each thread if a round has enough, or else one tree that all threads share."""
+    n_rows, threads = data.bins.n_rows, team.capacity
+    if trees_per_round >= threads and n_rows <= _MOST_ROWS_FOR_A_TREE_EACH:
+        return [_sapling(data, recipe, team, 1) for _ in range(threads)]
+    return [_sapling(data, recipe, team, max(1, min(threads, n_rows // _ROWS_WORTH_A_SHARD)))]
+
+
 class Booster:
     """Boosts squared error, or log loss if `n_classes` is not 0, for up to `most_rounds`."""
 
@@ -154,72 +184,48 @@ class Booster:
         most_rounds: int,
         context: automl.FitContext,
     ) -> None:
-        bins, self._deadline = data.bins, context.deadline
-        self.objective = objective = _objective(data, recipe, n_classes)
-        self.settings = _settings(data, recipe, n_classes)
+        bins, objective, self._context = data.bins, _objective(data, recipe, n_classes), context
         width = objective.n_outputs if recipe.criterion == MIXTURE else 1
-        self.trees_per_round = objective.n_outputs // width
-        self._cells = objective.n_outputs * (
-            bins.n_rows * (bins.n_features + 8) + 16 * bins.n_cells
-        )
+        n_trees = objective.n_outputs // width
+        #: About how many cells a round visits.
+        self.cells = n_trees * (bins.n_rows * (bins.n_features + 8 * width) + 16 * bins.n_cells)
         # Threads that share a tree exchange its histograms, so they need more work than others.
-        least = _CELLS_WORTH_THREADS * (1 if self.trees_per_round > 1 else _COST_OF_SHARING)
-        threads = context.threads if self._cells >= least else 1
-        self._team = team = Team(capacity=threads)
-
-        a_tree_each = self.trees_per_round >= threads and bins.n_rows <= _MOST_ROWS_FOR_A_TREE_EACH
-        n_jobs = threads if a_tree_each else 1
-        n_shards = 1 if a_tree_each else max(1, min(threads, bins.n_rows // _ROWS_WORTH_A_SHARD))
-        saplings = [_sapling(data, recipe, team, n_shards) for _ in range(n_jobs)]
-        workers, max_leaves = _workers(saplings, threads), saplings[0].max_leaves
-        most_trees, a_round = most_rounds * self.trees_per_round, self.trees_per_round * max_leaves
-        capacity = min(most_trees * max_leaves, a_round + _SPLITS_A_BATCH // width)
-        self._forest = forest = empty_forest(min(most_trees, capacity), capacity, width)
-        jobs = [
-            TreeJob(
-                settings=self.settings,
-                objective=objective,
-                forest=forest,
-                worker=workers[number],
-                mixture=np.empty(width),
-                scales=np.empty(2 * width),
-                leaf_sums=np.empty(n_shards * max_leaves * width, np.int64),
-            )
-            for number in range(n_jobs)
-        ]
+        least = _CELLS_WORTH_THREADS * (1 if n_trees > 1 else _COST_OF_SHARING)
+        team = Team(capacity=context.threads if self.cells >= least else 1)
+        saplings = _saplings(data, recipe, n_trees, team)
+        max_leaves = saplings[0].max_leaves
+        #: The rounds that the forest surely has room for.
+        self.batch = min(most_rounds, 1 + _LEAVES_A_BATCH // (objective.n_outputs * max_leaves))
+        capacity = self.batch * n_trees * max_leaves
+        forest = empty_forest(min(most_rounds * n_trees, capacity), capacity, width)
         self.state = Boosting(
             bins=bins,
             team=team,
             objective=objective,
             forest=forest,
-            jobs=TreeJob.side_by_side(jobs),
-            n_jobs=n_jobs,
-            trees_per_round=self.trees_per_round,
+            jobs=_tree_jobs(_settings(data, recipe, n_classes), objective, forest, saplings),
+            n_jobs=len(saplings),
+            trees_per_round=n_trees,
             max_leaves=max_leaves,
             seed=context.seed % 2**63,
             train_losses=np.empty(most_rounds + 1),
             valid_losses=np.empty(most_rounds + 1),
         )
 
-    def start_from(self, scores: np.ndarray | float) -> None:
-        self.objective.scores[:] = np.reshape(scores, (-1, 1))
-        self.state.evaluated = False
+    def drain(self) -> Trees:
+        self.state.first_new_tree = 0
+        return Trees.drain(self.state.forest)
 
     def run(self, rounds: int) -> Trees:
         """Add rounds until there are this many, or an early stop, or the deadline."""
-        state, parts, seconds_a_round = self.state, [], self._cells * _SECONDS_A_CELL
+        state, pacer, parts = self.state, Pacer(self.cells, self._context), []
         while True:
-            began, done = time.monotonic(), state.round
-            seconds = min(_SECONDS_A_BATCH, (self._deadline - began) / 2)
-            state.last_round = min(rounds, done + max(1, int(seconds / seconds_a_round)))
-            self._team.run(boost, state, slow=seconds_a_round > _SECONDS_A_BATCH)
-            now = time.monotonic()
-            seconds_a_round = max(now - began, 1e-6) / max(state.round - done, 1)
-            is_over = (
-                state.round == rounds or state.stopped or now + seconds_a_round > self._deadline
-            )
+            done = state.round
+            state.last_round = min(rounds, done + pacer.next_batch())
+            state.team.run(boost, state, slow=pacer.is_slow)
+            pacer.finished(state.round - done)
+            is_over = state.round == rounds or state.stopped or pacer.is_out_of_time
             if is_over or state.round < state.last_round:
-                parts.append(Trees.drain(self._forest, self._forest.n_trees))
-                state.first_new_tree = 0
+                parts.append(self.drain())
             if is_over:
                 return Trees.join(parts)

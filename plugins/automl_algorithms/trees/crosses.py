@@ -20,7 +20,7 @@ from automl_algorithms.trees.features import Plan, evenly_drawn, n_levels_of
 from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.native.team import Team
 
-_FEWEST_ROWS = 500
+_FEWEST_ROWS = 1000
 _SAMPLED_ROWS = 8192
 _MOST_NUMERIC_COLUMNS = 8
 _MOST_CATEGORICAL_COLUMNS = 5
@@ -29,16 +29,14 @@ _MOST_CROSSES = 24
 _ROWS_FOR_A_PAIR_OF_LEVELS = 10
 _PROBE_BINS = 30
 _PROBE_ROUNDS = 60
-_PROBE_RATE = 0.25
+_PROBE = {"learning_rate": 0.25, "max_depth": 5, "reg_lambda": 3.0, "random_strength": 0.3}
 
 
-def _ranking(
-    sample: automl.Fold, plan: Plan, recipe: Recipe, rounds: int, threads: int
-) -> list[Formula]:
-    """The formulas that a quick fit splits on, by falling gain."""
+def _ranking(sample: automl.Fold, plan: Plan, rounds: int, threads: int) -> list[Formula]:
+    """The formulas that a quick fit splits on, the most useful first."""
     data = build_dataset(sample, None, replace(plan, max_bins=_PROBE_BINS), threads)
-    quick = replace(recipe, learning_rate=_PROBE_RATE)
-    trees = boost(data, quick, {"n_estimators": rounds}, automl.FitContext(threads=threads)).trees
+    recipe = Recipe.symmetric(sample.n_classes, **_PROBE)
+    trees = boost(data, recipe, {"n_estimators": rounds}, automl.FitContext(threads=threads)).trees
     gains: Counter[Formula] = Counter()
     for feature, gain in enumerate(np.bincount(trees.splits[:, 0], np.sqrt(trees.gains))):
         gains[data.coder.formula(feature)] += gain
@@ -75,14 +73,14 @@ def _level_pairs(table: automl.Table, columns: list[Formula], n_rows: int) -> It
             yield pair
 
 
-def with_crosses(train: automl.Fold, plan: Plan, recipe: Recipe, threads: int) -> Plan:
+def with_crosses(train: automl.Fold, plan: Plan, threads: int) -> Plan:
+    """The plan with the best crosses added. On a small table they would only add noise."""
     rows = np.arange(len(train.target)) if train.weights is None else np.flatnonzero(train.weights)
-    if len(rows) < _FEWEST_ROWS:
+    n_outputs = train.n_classes if train.n_classes > 2 else 1
+    if len(rows) < _FEWEST_ROWS * min(n_outputs, 5) or train.table.is_sparse:
         return plan
     sample, columns = train.take(evenly_drawn(rows, _SAMPLED_ROWS)), train.table.columns
-    if sample.table.is_sparse:
-        return plan
-    useful = _ranking(sample, plan, recipe, _PROBE_ROUNDS // 2, threads)
+    useful = _ranking(sample, plan, _PROBE_ROUNDS // 2, threads)
     numeric = [formula for formula in useful if not columns[formula.source].levels]
     categorical = [formula for formula in useful if columns[formula.source].levels]
     numbers = tuple(_numeric_crosses(sample.table, numeric[:_MOST_NUMERIC_COLUMNS]))
@@ -90,10 +88,8 @@ def with_crosses(train: automl.Fold, plan: Plan, recipe: Recipe, threads: int) -
     if not numbers and not pairs:
         return plan
     wide = replace(plan, numbers=plan.numbers + numbers, encoded=plan.encoded + pairs)
-    crosses = [
-        f for f in _ranking(sample, wide, recipe, _PROBE_ROUNDS, threads) if f.operation != ALONE
-    ]
-    kept = crosses[: min(_MOST_CROSSES, len(rows) // _ROWS_FOR_A_CROSS)]
+    crosses = [f for f in _ranking(sample, wide, _PROBE_ROUNDS, threads) if f.operation != ALONE]
+    kept = crosses[: min(_MOST_CROSSES, len(rows) // (_ROWS_FOR_A_CROSS * n_outputs))]
     return replace(
         plan,
         numbers=plan.numbers + tuple(formula for formula in kept if formula in numbers),

@@ -46,6 +46,8 @@ class Dataset:
     weights: np.ndarray | None
     weight_scale: float
     on_disk: bool
+    #: Whether the validation rows were taken from the training fold.
+    is_held_out: bool
 
     @property
     def train_rows(self) -> slice:
@@ -211,6 +213,7 @@ def build_dataset(
         weights,
         weight_scale,
         on_disk,
+        held_out is not None,
     )
 
 

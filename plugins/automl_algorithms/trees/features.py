@@ -85,7 +85,7 @@ def add_encoded_features(
         for formula, size in sizes.items():
             parts[formula].append(reader.codes(formula, size).astype(np.min_scalar_type(size)))
     return {
-        feature: bins.astype(np.uint8)
+        feature: bins
         for formula, size in sizes.items()
         for feature, bins in statistics.add(
             formula, np.concatenate(parts.pop(formula))[learns], size

@@ -35,8 +35,8 @@ class _Limits(NamedTuple):
 _SHARE = _Limits(0, 1, above_low=True)
 _LIMITS = {
     "n_estimators": _Limits(1, 1_000_000, whole=True, optional=True),
-    "early_stopping_rounds": _Limits(1, 1_000_000, whole=True, optional=True),
-    "learning_rate": _Limits(0, 100, above_low=True, optional=True),
+    "early_stopping_rounds": _Limits(1, 1_000_000, whole=True),
+    "learning_rate": _Limits(0, 100, above_low=True),
     "max_depth": _Limits(0, whole=True, optional=True),
     "max_leaves": _Limits(0, 131_072, whole=True, optional=True),
     "max_bin": _Limits(2, 256, whole=True),
@@ -49,8 +49,8 @@ _LIMITS = {
     "min_level_rows": _Limits(0),
     "subsample": _SHARE,
     "colsample_bytree": _SHARE,
-    "base_score": _Limits(-math.inf, optional=True),
-    "sharpness": _Limits(0, above_low=True, optional=True),
+    "base_score": _Limits(-math.inf),
+    "sharpness": _Limits(0, above_low=True),
 }
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "grow_policy": (None, "depthwise", "lossguide"),
@@ -59,8 +59,10 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def check(params: automl.Params) -> None:
+def check(params: automl.Params, defaults: automl.Params) -> None:
     for name, value in params.items():
+        if value is None and defaults.get(name) is None:
+            continue
         if name in _LIMITS and not _LIMITS[name].admits(value):
             raise automl.InputError(f"{name} must be {_LIMITS[name]}, not {value!r}.")
         if name in _CHOICES and value not in _CHOICES[name]:

@@ -19,7 +19,7 @@ _FEWEST_HELD_OUT = 20
 _SMALL_TABLE = 10_000
 
 
-def held_out_rows(train: automl.Fold, seed: int) -> np.ndarray | None:
+def _held_out_rows(train: automl.Fold, seed: int) -> np.ndarray | None:
     """A mask of rows to stop early on, or None if too few can be spared."""
     held_out = train.held_out_rows(seed, 0.2 if len(train.target) <= _SMALL_TABLE else 0.1)
     return held_out if np.count_nonzero(held_out) >= _FEWEST_HELD_OUT else None
@@ -36,18 +36,19 @@ def fit_rounds(
 ) -> TreeModel:
     """Without a validation fold or `n_estimators`, hold out rows to stop on.
 
-    A small table cannot spare them, so it is then fitted again, whole, with what was settled.
+    A small table cannot spare them, so it is then fitted again, whole. More rows bear more
+    rounds, so the number that was found grows in proportion.
     """
     stops_alone = valid is None and params["n_estimators"] is None
-    if not stops_alone or (held_out := held_out_rows(train, context.seed)) is None:
+    if not stops_alone or (held_out := _held_out_rows(train, context.seed)) is None:
         return learn(dataset_of(train, valid, plan, context.threads), params, context)
     began = time.monotonic()
     stopped = learn(build_dataset(train, None, plan, context.threads, held_out), params, context)
     if len(held_out) > most_rows_to_refit or context.seconds_left < 2 * (time.monotonic() - began):
         return stopped
-    whole = learn(
-        dataset_of(train, None, plan, context.threads), {**params, **stopped.settled}, context
-    )
+    rounds = round(stopped.settled["n_estimators"] / (1 - held_out.mean()))
+    settled = {**params, **stopped.settled, "n_estimators": rounds}
+    whole = learn(dataset_of(train, None, plan, context.threads), settled, context)
     curves = {name: losses for name, losses in stopped.history.items() if name.endswith("_loss")}
     return replace(whole, history={**whole.history, **curves})
 

@@ -43,9 +43,9 @@ class Trees:
     values: np.ndarray
 
     @classmethod
-    def drain(cls, forest: Forest, count: int) -> Trees:
-        """Copy out the first trees in their order, and empty the forest."""
-        trees = forest.trees[:count]
+    def drain(cls, forest: Forest) -> Trees:
+        """Copy out the trees in their order, and empty the forest."""
+        trees = forest.trees[: forest.n_trees]
         splits = _ranges(trees["first_split"], trees["n_splits"])
         forest.n_trees = forest.n_splits = forest.n_sets = 0
         return cls(

@@ -9,23 +9,13 @@ from automl_algorithms.trees.engine.bins import list_sparse_cells, transpose_and
 from automl_algorithms.trees.engine.boosting import boost
 from automl_algorithms.trees.engine.edges import find_edges
 from automl_algorithms.trees.engine.prediction import predict_rows
-from automl_algorithms.trees.engine.traversal import score_rows
+from automl_algorithms.trees.engine.reweighting import add_members
 from automl_algorithms.trees.native.team import prepare
 
 
 def warm_up(name: str, task: automl.Task) -> None:
     import_module(f"automl_algorithms.trees.learners.{name}")
-    growers = [boost]
-    if name == "random_forest" or (name == "adaboost" and task == "multiclass"):
-        growers = [grow_deep_tree, score_rows]
-    prepare(
-        [
-            read_rows,
-            find_edges,
-            bin_rows,
-            transpose_and_count,
-            list_sparse_cells,
-            *growers,
-            predict_rows,
-        ]
-    )
+    tasks = [read_rows, find_edges, bin_rows, transpose_and_count, list_sparse_cells, predict_rows]
+    is_deep = name == "random_forest" or (name == "adaboost" and task == "multiclass")
+    tasks.append(grow_deep_tree if is_deep else boost)
+    prepare([*tasks, add_members] if name == "adaboost" else tasks)

@@ -15,8 +15,8 @@ from automl_algorithms.trees.native.lanes import (
     where,
 )
 from automl_algorithms.trees.native.machine import stack
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Struct
+from automl_algorithms.trees.native.routines import routine
+from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s
 
 _MOST_LEAVES_IN_A_BYTE = 256
 _SPLITS_WORTH_A_ROW = 4
@@ -82,21 +82,3 @@ def add_tree(
         sums = scores + (tree.output + output) * step
         for row in range(count):
             sums[row] += values[leaves[row] * width]
-
-
-class Scoring(Struct):
-    """Binned rows, and the (outputs, stride) scores that a forest's trees are added to."""
-
-    forest: Forest
-    columns: Bytes
-    stride: int
-    n_rows: int
-    scores: Floats
-
-
-@entry
-def score_rows(job: Scoring, block: int, worker: int) -> None:
-    first = block * BLOCK
-    columns, scores, count = job.columns + first, job.scores + first, min(BLOCK, job.n_rows - first)
-    for tree in range(job.forest.n_trees):
-        add_tree(job.forest, tree, columns, job.stride, count, scores, job.stride)

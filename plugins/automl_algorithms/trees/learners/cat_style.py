@@ -6,15 +6,13 @@ import automl
 from automl_algorithms.trees.booster import Recipe
 from automl_algorithms.trees.crosses import with_crosses
 from automl_algorithms.trees.dataset import Dataset
-from automl_algorithms.trees.engine.gradient_tree import MIXTURE, NEWTON
-from automl_algorithms.trees.engine.nodes import SYMMETRIC
 from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.model import TreeModel
 from automl_algorithms.trees.stopping import fit_rounds
 
 _MOST_DEPTH = 12
-_MOST_FLAGGED_LEVELS = 8
+_MOST_FLAGGED_LEVELS = 16
 _MOST_ROWS_TO_REFIT = 100_000
 _PASSED_ON = (
     "learning_rate",
@@ -27,16 +25,14 @@ _PASSED_ON = (
 )
 
 
-def _recipe(n_classes: int, params: automl.Params) -> Recipe:
-    """With more than two classes, one tree serves them all and its leaves hold a vector."""
-    criterion = MIXTURE if n_classes > 2 else NEWTON
-    return Recipe(
-        policy=SYMMETRIC, criterion=criterion, **{name: params[name] for name in _PASSED_ON}
-    )
+def _learning_rate(n_rows: int) -> float:
+    """Small tables gain from small steps, and can afford them."""
+    return min(max(0.06 * (n_rows / 10_000) ** 0.3, 0.06), 0.2)
 
 
 def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> TreeModel:
-    return boost(data, _recipe(data.n_classes, params), params, context)
+    recipe = Recipe.symmetric(data.n_classes, **{name: params[name] for name in _PASSED_ON})
+    return boost(data, recipe, params, context)
 
 
 def _plan(train: automl.Fold, max_bin: int) -> Plan:
@@ -59,17 +55,9 @@ def fit(
 ) -> TreeModel:
     if not 1 <= (params["max_depth"] or 0) <= _MOST_DEPTH:
         raise automl.InputError(f"max_depth must be from 1 to {_MOST_DEPTH} for symmetric trees.")
+    if params["learning_rate"] is None:
+        params = {**params, "learning_rate": _learning_rate(len(train.target))}
     plain = plan = _plan(train, params["max_bin"])
     if params["crosses"]:
-        probe = Recipe(
-            1.0,
-            5,
-            policy=SYMMETRIC,
-            criterion=_recipe(train.n_classes, params).criterion,
-            reg_lambda=3.0,
-            random_strength=0.3,
-        )
-        plan = train.cached(
-            ("crosses", plain), lambda: with_crosses(train, plain, probe, context.threads)
-        )
+        plan = train.cached(("crosses", plain), lambda: with_crosses(train, plain, context.threads))
     return fit_rounds(_learn, plan, train, valid, params, context, _MOST_ROWS_TO_REFIT)

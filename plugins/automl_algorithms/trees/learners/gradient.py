@@ -45,9 +45,12 @@ def _starting_scores(data: Dataset, base_score: float | None) -> np.ndarray:
     return np.array([math.log(base_score / (1 - base_score))])
 
 
-def _patience(params: automl.Params, recipe: Recipe) -> int:
-    """Slower learning needs more rounds to tell a pause from the end."""
-    return params["early_stopping_rounds"] or min(200, 10 + round(2 / recipe.learning_rate))
+def _patience(data: Dataset, learning_rate: float) -> int:
+    """Slower learning needs more rounds to tell a pause from the end.
+
+    A fit on its own can wait longer than one of the thousands in a search.
+    """
+    return min(200, (8 + round(1.5 / learning_rate)) * (3 if data.is_held_out else 1))
 
 
 def boost(
@@ -56,9 +59,12 @@ def boost(
     rounds = most_rounds(data, params, _MOST_ROUNDS)
     booster = Booster(data, recipe, data.n_classes, rounds, context)
     starting_scores = _starting_scores(data, params.get("base_score")).astype(np.float32)
-    booster.start_from(starting_scores)
+    booster.state.objective.scores[:] = starting_scores[:, None]
     stops_early = data.has_valid and params["n_estimators"] is None
-    booster.state.patience = _patience(params, recipe) if stops_early else 0
+    if stops_early:
+        booster.state.patience = params["early_stopping_rounds"] or _patience(
+            data, recipe.learning_rate
+        )
     trees, state = booster.run(rounds), booster.state
 
     rounds, unit = state.round, data.scale * data.scale
@@ -68,7 +74,7 @@ def boost(
         history["valid_loss"] = state.valid_losses[1 : rounds + 1] / valid_weight
     if stops_early:
         rounds = int(np.argmin(np.nan_to_num(history["valid_loss"], nan=np.inf))) + 1
-        trees = trees.first(rounds * booster.trees_per_round)
+        trees = trees.first(rounds * state.trees_per_round)
     if not np.isfinite(history["train_loss"][rounds - 1]):
         raise automl.BadSettingError(
             f"The loss grew without bound at learning_rate={recipe.learning_rate:g}. Lower it."

@@ -1,7 +1,5 @@
 """Bagging: deep trees on bootstrap samples, each with an equal vote."""
 
-import time
-
 import numpy as np
 
 import automl
@@ -11,7 +9,6 @@ from automl_algorithms.trees.engine.prediction import IDENTITY, SHARES
 from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.model import TreeModel
 from automl_algorithms.trees.parameters import count_of_features
-from automl_algorithms.trees.trees import Trees
 
 _DEFAULT_TREES = 100
 #: Votes that all classes share, so that none that a few trees happen to miss is impossible.
@@ -32,13 +29,7 @@ def fit(
     if (least_rows := params["min_samples_leaf"]) > 1:
         bagger.state.least_weight = least_rows * data.weight_of(data.train_rows) / data.bins.n_rows
 
-    parts, wanted = [], params["n_estimators"] or _DEFAULT_TREES
-    for grown in range(0, wanted, bagger.batch):
-        began = time.monotonic()
-        parts.append(bagger.grow(min(bagger.batch, wanted - grown)))
-        if context.seconds_left < time.monotonic() - began:
-            break
-    trees = Trees.join(parts)
+    trees = bagger.run(params["n_estimators"] or _DEFAULT_TREES)
     width = trees.values.shape[1]
     return TreeModel(
         data.coder,

@@ -44,7 +44,7 @@ class Team(Struct, padded=True):
 
         A `slow` job runs beside this thread, so that Ctrl-C can cancel it.
         """
-        function = _compiled(task)
+        function = compiled_address(task)
         if not slow:
             self._start(function, job, count)
             return
@@ -62,7 +62,7 @@ class Team(Struct, padded=True):
 
 
 @cache
-def _compiled(task: Any) -> int:
+def compiled_address(task: Any) -> int:
     signature = argument_types(task.py_func)
     task.compile(signature)
     result = task.overloads[signature]
@@ -70,7 +70,8 @@ def _compiled(task: Any) -> int:
 
 
 @instruction
-def _call(_: Any, function: Any, job: Any, index: Any, worker: Any) -> Any:
+def call(_: Any, function: Any, job: Any, index: Any, worker: Any) -> Any:
+    """Call the task at this address."""
     kinds = (types.voidptr, types.int64, types.int64)
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -88,7 +89,7 @@ def _take_task(team: Team, worker: int) -> bool:
         return False
     ticket = fetch_add(team, "unclaimed", -1)
     if ticket > 0:
-        _call(team.function, team.job, team.count - ticket, worker)
+        call(team.function, team.job, team.count - ticket, worker)
         fetch_add(team, "finished", 1)
     return True
 
@@ -97,7 +98,7 @@ def _take_task(team: Team, worker: int) -> bool:
 def _distribute(team: Team, function: int, job: int, count: int, worker: int) -> None:
     if team.busy or team.size == 1 or count == 1:
         for index in range(count):
-            _call(function, job, index, worker)
+            call(function, job, index, worker)
         return
     team.function, team.job, team.count, team.finished, team.busy = function, job, count, 0, True
     release(team, "unclaimed", count)
@@ -153,4 +154,4 @@ def _gather(team: Team, function: int, job: int, count: int) -> None:
 def prepare(tasks: list[Any]) -> None:
     """Load or compile these tasks, and the team that runs them."""
     for task in (*tasks, _join, _gather):
-        _compiled(task)
+        compiled_address(task)

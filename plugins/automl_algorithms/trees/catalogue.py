@@ -1,0 +1,139 @@
+"""Each tree learner's defaults, and what a search may try."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import automl
+
+
+class Learner(NamedTuple):
+    description: str
+    promise: float
+    space: Callable[[automl.Trial], automl.Params]
+    defaults: automl.Params
+
+
+def _random_forest(trial: automl.Trial) -> automl.Params:
+    return {
+        "max_features": trial.suggest_float("max_features", 0.1, 1.0, log=True),
+        "min_samples_leaf": trial.suggest_int("min_samples_leaf", 1, 12, log=True),
+    }
+
+
+def _adaboost(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.2, 1.5, log=True),
+        "max_depth": trial.suggest_int("max_depth", 1, 8),
+    }
+
+
+def _gbm(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.03, 0.3, log=True),
+        "max_leaves": trial.suggest_int("max_leaves", 8, 32, log=True),
+        "subsample": trial.suggest_float("subsample", 0.4, 1.0),
+    }
+
+
+def _xgb_style(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.3, log=True),
+        "max_depth": trial.suggest_int("max_depth", 3, 9),
+        "reg_lambda": trial.suggest_float("reg_lambda", 0.05, 30, log=True),
+        "gamma": trial.suggest_float("gamma", 1e-4, 1, log=True),
+        "min_child_weight": trial.suggest_float("min_child_weight", 0.05, 10, log=True),
+        "subsample": trial.suggest_float("subsample", 0.5, 1.0),
+        "colsample_bytree": trial.suggest_float("colsample_bytree", 0.4, 1.0),
+    }
+
+
+def _cat_style(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.04, 0.3, log=True),
+        "max_depth": trial.suggest_int("max_depth", 3, 7),
+        "reg_lambda": trial.suggest_float("reg_lambda", 0.1, 30, log=True),
+    }
+
+
+_BOOSTING = {
+    "n_estimators": None,
+    "early_stopping_rounds": None,
+    "base_score": None,
+    "subsample": 1.0,
+}
+LEARNERS = {
+    "random_forest": Learner(
+        "Deep trees on bootstrap samples, each with an equal vote",
+        1.5,
+        _random_forest,
+        {
+            "n_estimators": 100,
+            "max_features": None,
+            "min_samples_leaf": 1,
+            "max_depth": None,
+            "bootstrap": True,
+            "max_bin": 256,
+        },
+    ),
+    "adaboost": Learner(
+        "Small trees that each weigh the earlier ones' mistakes more",
+        0.5,
+        _adaboost,
+        {
+            "n_estimators": None,
+            "learning_rate": 1.0,
+            "max_depth": 1,
+            "sharpness": None,
+            "max_bin": 256,
+        },
+    ),
+    "gbm": Learner(
+        "Friedman's gradient boosting: each tree fits the residuals",
+        2,
+        _gbm,
+        {
+            **_BOOSTING,
+            "learning_rate": 0.1,
+            "max_leaves": 16,
+            "max_depth": None,
+            "min_samples_leaf": 1,
+            "min_level_rows": 10,
+            "max_bin": 256,
+        },
+    ),
+    "xgb_style": Learner(
+        "Second-order boosting, regularised, with native categorical splits",
+        8,
+        _xgb_style,
+        {
+            **_BOOSTING,
+            "learning_rate": 0.1,
+            "max_depth": 6,
+            "max_leaves": None,
+            "grow_policy": None,
+            "reg_lambda": 1.0,
+            "reg_alpha": 0.0,
+            "gamma": 0.0,
+            "min_child_weight": 1.0,
+            "colsample_bytree": 1.0,
+            "min_level_rows": 10,
+            "max_bin": 256,
+        },
+    ),
+    "cat_style": Learner(
+        "Symmetric trees with ordered target statistics and crossed columns",
+        6,
+        _cat_style,
+        {
+            **_BOOSTING,
+            "learning_rate": None,
+            "max_depth": 6,
+            "reg_lambda": 1.0,
+            "min_child_weight": 0.0,
+            "colsample_bytree": 1.0,
+            "random_strength": 1.5,
+            "crosses": True,
+            "max_bin": 128,
+        },
+    ),
+}
