@@ -75,17 +75,26 @@ def useful_features(seconds: np.ndarray) -> tuple[str, ...]:
     return ("days", *_CALENDAR_FEATURES, *["hour"] * bool((days > np.floor(days)).any()))
 
 
+def _calendar(whole_days: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Days to look up, and each row's place among them or -1. Row by row would be slow."""
+    first, last = (extreme.reduce(whole_days, initial=np.nan) for extreme in (np.fmin, np.fmax))
+    if last - first < len(whole_days):
+        days, places = np.arange(first, last + 1), np.fmax(whole_days - first, -1).astype(np.intp)
+    else:
+        distinct = coded(whole_days)
+        days, places = np.array(distinct.labels), distinct.codes
+    return days.astype(np.int64).astype("datetime64[D]"), places
+
+
 def date_features(seconds: np.ndarray, names: Iterable[str]) -> list[np.ndarray]:
     days = seconds / _DAY
     whole_days = np.floor(days)
-    # The calendar is slow, so it is consulted once for each day, and not for each row.
-    distinct = coded(whole_days)
-    calendar = np.array(distinct.labels, np.int64).astype("datetime64[D]")
+    calendar, places = _calendar(whole_days)
 
     def feature(name: str) -> np.ndarray:
         if name in _CALENDAR_FEATURES:
             by_day = np.append(_CALENDAR_FEATURES[name](calendar), np.nan)
-            return by_day.astype(np.float32).take(distinct.codes)
+            return by_day.astype(np.float32).take(places)
         return days if name == "days" else (seconds - whole_days * _DAY) / 3600
 
     return [feature(name) for name in names]

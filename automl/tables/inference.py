@@ -179,14 +179,14 @@ def _may_hold_values(text: pa.ChunkedArray) -> bool:
 
 def _prevails(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
     filled = np.count_nonzero(~readings.blank[readings.rows])
-    return np.count_nonzero(readable[readings.rows]) >= max(1, _CLEAR_MAJORITY * filled)
+    return bool(np.count_nonzero(readable[readings.rows]) >= max(1, _CLEAR_MAJORITY * filled))
 
 
 def _only_words_beside(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
     """Whether many values stand beside a few words, such as `refused`, however often used."""
     strays = ~readable & ~readings.blank
     few_words = strays.sum() <= 3 and not readings.has_digit[strays].any()
-    return few_words and readable.sum() > _FEW_NUMBERS
+    return bool(few_words and readable.sum() > _FEW_NUMBERS)
 
 
 def _holds_numbers(readings: NumberReadings, readable: np.ndarray) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -41,6 +42,9 @@ def stream_problem(path: str | PathLike[str], target: str, task: str | None = No
             )
     del values
     encoded, y = column.encode()
+    if encoded.task == "binary" and encoded.classes[0] > encoded.classes[1]:
+        # Estimators keep their classes sorted, whichever is rarer.
+        encoded, y = replace(encoded, classes=encoded.classes[::-1]), 1 - y
     schema, blank = Schema(tuple(map(survey.field, names))), column.blank
     del column
     pa.default_memory_pool().release_unused()

@@ -128,11 +128,8 @@ class TargetColumn:
             self.labels, self.codes = self._classes(values)
             self.blank = self.codes < 0
 
-    def encode(
-        self, positive: Any = None, kept: np.ndarray | None = None
-    ) -> tuple[Target, np.ndarray]:
-        """`kept` is a mask of the rows to use, which are otherwise all that are not blank."""
-        kept = ~self.blank if kept is None else kept
+    def encode(self, positive: Any = None) -> tuple[Target, np.ndarray]:
+        kept = ~self.blank
         if not kept.any():
             raise InputError(f"The target {self.name!r} has no values.")
         rows = slice(None) if kept.all() else kept

@@ -118,7 +118,7 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
     if pa.types.is_string(kind) or pa.types.is_large_string(kind):
         return array
     if pa.types.is_dictionary(kind):
-        return _from_dictionary(array.combine_chunks())
+        return _from_dictionary(array.chunk(0) if array.num_chunks == 1 else array.combine_chunks())
     if pa.types.is_boolean(kind) and array.null_count:
         return coded(array)
     if pa.types.is_decimal(kind) or pa.types.is_null(kind):
@@ -131,7 +131,10 @@ def _from_arrow(array: pa.Array | pa.ChunkedArray) -> Values:
 
 
 def _from_dictionary(array: pa.DictionaryArray) -> Coded:
-    return Coded(array.dictionary.to_pylist(), array.indices.fill_null(-1).to_numpy())
+    return Coded(
+        array.dictionary.to_pylist(),
+        (array.indices.fill_null(-1) if array.null_count else array.indices).to_numpy(),
+    )
 
 
 def _as_text_array(cells: Iterable[Any]) -> pa.ChunkedArray:
@@ -201,7 +204,7 @@ def without(values: Values, markers: Collection[str]) -> Values:
     """`values` with the cells that the user calls missing made empty."""
     if not markers:
         return values
-    if is_dates(values):
+    if isinstance(values, np.ndarray) and is_dates(values):
         days = pc.strptime(pa.array(list(markers)), "%Y-%m-%d", "s", error_is_null=True)
         marked = np.isin(values.astype("datetime64[D]"), np.asarray(days))
         return np.where(marked, np.array("NaT", values.dtype), values)

@@ -97,7 +97,7 @@ def test_a_streamed_problem_equals_the_one_in_memory(name, tmp_path):
             "city": np.where(rows < 1400, "Oslo", "Lima"),
             "late": np.where(rows < 1000, None, "set"),
             "day": pd.date_range("2020-01-01", periods=1500),
-            "y": np.where(rows % 100 == 0, None, np.where(rows % 3, "a", "b")),
+            "y": np.where(rows % 100 == 0, None, np.where(rows % 3, "b", "a")),
         }
     )
     path = tmp_path / name
@@ -106,6 +106,7 @@ def test_a_streamed_problem_equals_the_one_in_memory(name, tmp_path):
     X, kept = frame.drop(columns="y"), frame.y.notna()
     schema = Schema.infer_all(X)
     assert problem.table.is_streamed
+    assert problem.target.classes == ("a", "b")
     assert problem.table.columns == schema.columns
     assert len(list(problem.table.chunks())) > 2
     np.testing.assert_array_equal(problem.table.dense(), schema.apply(X[kept]).dense())

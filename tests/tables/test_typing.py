@@ -97,8 +97,9 @@ def test_dates_agree_with_the_standard_library(spelling, column, cells_of):
     assert cells_of(column([*cells, "n/a"]))["x"] == pytest.approx([*days, None], abs=1e-9)
 
 
-def test_features_of_a_date_agree_with_pandas():
-    moments = pd.date_range("1965-02-27 05:30", periods=300, freq="1999h")
+@pytest.mark.parametrize("step", ["1999h", "7h"])
+def test_features_of_a_date_agree_with_pandas(step):
+    moments = pd.date_range("1965-02-27 05:30", periods=300, freq=step).insert(5, pd.NaT)
     found = read_table(pd.DataFrame({"x": moments}), TableOptions()).decisions["x"].arrays[1:]
     expected = moments.month, moments.day, moments.day_of_week, moments.hour + 0.5
     np.testing.assert_array_equal(found, expected)

@@ -44,7 +44,8 @@ class DelimitedSource(GridSource):
         self.is_padded = self.delimiter == " " or any(
             f'{self.delimiter} "' in line for line in lines
         )
-        self.block_bytes = max(_BLOCK_BYTES, 200 * len(lines[-1]) if lines else 0)
+        self.line_length = max(1, sum(map(len, lines)) // max(1, len(lines)))
+        self.block_bytes = max(_BLOCK_BYTES, 200 * self.line_length)
         # Semicolons are the separator where the comma is the decimal mark.
         if self.delimiter != ",":
             self.usual_numbers = NumberFormat(None if self.delimiter == ";" else ".")
@@ -112,11 +113,13 @@ class DelimitedSource(GridSource):
             decimal = "\x01"
         from automl.tables.sources.regular import RegularReader
 
+        expected_rows = int(1.2 * self.path.stat().st_size / max(self.line_length, len(self.names)))
         plain = [name in numeric for name in self.names]
         reader = RegularReader(self.delimiter, self.encoding, decimal, plain)
+        pa.default_memory_pool().release_unused()
         try:
             with io.BufferedReader(open_bytes(self.path)) as file:
-                columns, last_line = reader.read(file, self.layout.data_line - 1)
+                columns, last_line = reader.read(file, self.layout.data_line - 1, expected_rows)
         except ValueError:
             return None
         last_cells = last_line.decode(self.encoding).replace('"', "").split(self.delimiter)
@@ -168,7 +171,7 @@ def _detect_delimiter(lines: list[str]) -> str:
     longest = _SAMPLED_CHARACTERS // _SAMPLED_LINES
     starts = [line[:longest].strip(" \r\n").replace("\0", "") for line in lines if line.strip()]
     dialect = clevercsv.Detector().detect("\n".join(starts), ",;\t|") if starts else None
-    found = dialect and dialect.delimiter
+    found = dialect.delimiter if dialect else None
     return " " if _is_spaced(lines[len(lines) // 2 :], found) else found or ","
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from abc import abstractmethod
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain, islice
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
@@ -155,8 +155,7 @@ class GridSource(Source):
 
     def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         """Plain numbers are converted batch by batch, as their text would take twice the room."""
-        batches = self.filled_batches()
-        first = next(batches, None)
+        first = next(self.filled_batches(), None)
         if first is None:
             raise InputError("The table has a header but no rows.")
         conventions = self.conventions(first.table.columns)
@@ -170,7 +169,7 @@ class GridSource(Source):
             return self._raw_grid(columns, np.arange(len(columns[0])), conventions)
         texts: dict[str, list[pa.Array]] = {name: [] for name in self.names if name not in numbers}
         positions = []
-        for batch in chain([first], batches):
+        for batch in self.filled_batches():
             positions.append(batch.positions)
             for name, text in zip(self.names, batch.table.columns, strict=True):
                 if name in texts:

@@ -23,7 +23,7 @@ from automl.tables.inference import narrowed
 from automl.tables.numbers import USUAL_BLANKS
 from automl.tables.values import Values, frame_arrays
 
-_BLOCK_BYTES = 1 << 22
+_BLOCK_BYTES = 3 << 20
 _MOST_THREADS = 8
 
 
@@ -41,23 +41,25 @@ class RegularReader:
     #: Where pandas must be told of blanks, or to keep text. It is faster when told nothing.
     spelt_out: frozenset[int] = frozenset()
 
-    def read(self, file: io.BufferedReader, skipped_lines: int) -> tuple[list[Values], bytes]:
+    def read(
+        self, file: io.BufferedReader, skipped_lines: int, expected_rows: int
+    ) -> tuple[list[Values], bytes]:
         """The columns, and the last line."""
         skipped = b"".join(file.readline() for _ in range(skipped_lines))
         if len(skipped.splitlines()) != skipped_lines:
             raise IrregularError
         threads = min(available_cpus(), _MOST_THREADS)
         pending: deque[Future[list[Any]]] = deque()
-        parsed, block = [], b""
+        columns, block = _Columns(self.numeric, expected_rows), b""
         with ThreadPoolExecutor(threads) as pool:
             for block in self._blocks(file):
                 pending.append(pool.submit(self._parse, block))
-                if len(pending) > threads:
-                    parsed.append(pending.popleft().result())
-            parsed += [future.result() for future in pending]
-            pieces = [list(column) for column in zip(*parsed, strict=True)]
-            del parsed, pending
-            return list(pool.map(_joined, pieces)), block.rstrip().rpartition(b"\n")[2]
+                if len(pending) > threads + 1:
+                    columns.extend(pending.popleft().result())
+            while pending:
+                columns.extend(pending.popleft().result())
+            finished = list(pool.map(columns.finish, range(len(self.numeric))))
+        return finished, block[block.rfind(b"\n", 0, -1) + 1 :]
 
     def _blocks(self, file: io.BufferedReader) -> Iterator[bytes]:
         size = max(_BLOCK_BYTES, 4_000 * len(self.numeric))
@@ -121,8 +123,19 @@ def _encoded(text: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
     return encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks()
 
 
+def _unified(blocks: list[pa.DictionaryArray]) -> pa.DictionaryArray:
+    """What `combine_chunks` gives, in a fraction of its time."""
+    labels = pa.concat_arrays([block.dictionary for block in blocks]).dictionary_encode()
+    renumbering, codes = labels.indices.to_numpy(), np.empty(sum(map(len, blocks)), np.int32)
+    row = 0
+    for block in blocks:
+        renumbering.take(block.indices.to_numpy(), out=codes[row : row + len(block)], mode="clip")
+        row, renumbering = row + len(block), renumbering[len(block.dictionary) :]
+    return pa.DictionaryArray.from_arrays(codes, labels.dictionary, safe=False)
+
+
 def _has_blank_row(columns: list[Any]) -> bool:
-    blank = True
+    blank: Any = True
     for cells in columns:
         if isinstance(cells, np.ndarray):
             blank = blank & np.isnan(cells)
@@ -134,12 +147,27 @@ def _has_blank_row(columns: list[Any]) -> bool:
     return True
 
 
-def _joined(pieces: list[Any]) -> Values:
-    is_numeric = isinstance(pieces[0], np.ndarray)
-    whole = (
-        np.concatenate(pieces, dtype=float)
-        if is_numeric
-        else pa.chunked_array(pieces).combine_chunks()
-    )
-    pieces.clear()
-    return whole if is_numeric else narrowed(whole)
+class _Columns:
+    """Numbers go straight to their final place, so that they are never held twice."""
+
+    def __init__(self, numeric: list[bool], expected_rows: int) -> None:
+        self.parts: list[Any] = [np.empty(expected_rows) if plain else [] for plain in numeric]
+        self.n_rows = 0
+
+    def extend(self, block: list[Any]) -> None:
+        start, end = self.n_rows, self.n_rows + len(block[0])
+        for place, (part, cells) in enumerate(zip(self.parts, block, strict=True)):
+            if isinstance(part, list):
+                part.append(cells)
+                continue
+            if end > len(part):
+                self.parts[place] = np.empty(2 * end)
+                self.parts[place][:start] = part[:start]
+            self.parts[place][start:end] = cells
+        self.n_rows = end
+
+    def finish(self, place: int) -> Values:
+        part, self.parts[place] = self.parts[place], None
+        if isinstance(part, list):
+            return narrowed(_unified(part))
+        return part[: self.n_rows]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import io
+from itertools import chain
 from pathlib import Path
 
 import chardet
@@ -42,13 +43,10 @@ def encoding_of(path: Path, stated: str | None) -> str:
         return codecs.lookup(stated).name
     with io.BufferedReader(open_bytes(path)) as file:
         # The first accent may be far down.
-        blocks = iter(lambda: file.read(_BLOCK) + file.readline(_BLOCK), b"")
-        head = next(blocks, b"")
-        telling = (
-            next((block for block in blocks if not block.isascii()), head)
-            if head.isascii()
-            else head
-        )
+        head = file.read(_BLOCK)
+        blocks = chain([head], iter(lambda: file.read(_BLOCK), b""))
+        telling = next((block for block in blocks if not block.isascii()), head)
+        telling += file.readline(_BLOCK)
     found = chardet.detect(
         telling, max_bytes=2 * _BLOCK, prefer_superset=True, include_encodings=_ENCODINGS
     )["encoding"]
