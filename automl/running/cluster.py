@@ -31,7 +31,7 @@ try:
 except ImportError:
     raise InputError('A cluster needs Dask. Install the extra: pip install ".[cluster]".') from None
 
-_CONNECT_SECONDS = 10
+_CONNECT_SECONDS, _FETCH_SECONDS = 10, 120
 _SECONDS_BETWEEN_ROLL_CALLS = 1.0
 
 
@@ -145,16 +145,20 @@ class ClusterExecutor(Executor):
 
     def _wait(self, future: Any, address: str, deadline: float) -> Any:
         """Dask would keep a pinned task waiting for a lost worker for ever."""
+        done = threading.Event()
+        future.add_done_callback(lambda _: done.set())
         while time.monotonic() < deadline + _SECONDS_BETWEEN_ROLL_CALLS and not self._closed:
             try:
-                return future.result(timeout=_SECONDS_BETWEEN_ROLL_CALLS)
-            except TimeoutError:
-                if all(address != there for there, _ in self._current_lanes()):
-                    break
-            except (distributed.KilledWorker, distributed.CancelledError):
+                if done.wait(_SECONDS_BETWEEN_ROLL_CALLS):
+                    if future.status in ("cancelled", "lost"):
+                        break
+                    return future.result(timeout=_FETCH_SECONDS)
+            except (distributed.KilledWorker, distributed.CancelledError, TimeoutError):
                 break
             except ImportError as error:
                 raise InputError(f"Install automl on the Dask worker {address}: {error}") from None
+            if all(address != there for there, _ in self._current_lanes()):
+                break
         future.release()
         raise _WorkerLostError
 

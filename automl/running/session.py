@@ -123,8 +123,8 @@ class _Session:
             )
             outer = f"{len(table.split_sizes)} outer x " * self.goal.scores
             self.progress.say(
-                f"{table.name}: {table.n_rows:,} rows, {table.n_features:,} features, {table.task}, "
-                f"{table.metric}; {outer}{table.inner_folds} inner folds, {trials}."
+                f"{table.name}: {table.n_rows:,} rows, {table.n_features:,} features, "
+                f"{table.task}, {table.metric}; {outer}{table.inner_folds} inner folds, {trials}."
             )
             for note in table.notes:
                 if self.goal.delivers or note.level == "warning":
