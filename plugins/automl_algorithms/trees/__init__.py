@@ -1,6 +1,5 @@
 """Tree learners on one histogram engine. Numba is imported only when one is first used."""
 
-from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 

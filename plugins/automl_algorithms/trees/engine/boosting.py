@@ -75,8 +75,9 @@ def _evaluate(boosting: Boosting) -> None:
 
 @routine
 def _fit_output(boosting: Boosting, output: int, worker: int) -> None:
-    key = mix(boosting.seed, boosting.round)
-    fit_tree(boosting.jobs[worker], boosting.forest.n_trees + output, output, key)
+    if not acquire(boosting.team, "cancelled"):
+        key = mix(boosting.seed, boosting.round)
+        fit_tree(boosting.jobs[worker], boosting.forest.n_trees + output, output, key)
 
 
 @entry
@@ -86,14 +87,15 @@ def boost(boosting: Boosting, index: int, worker: int) -> None:
     if not boosting.evaluated:
         _evaluate(boosting)
     while boosting.round < boosting.last_round and not boosting.stopped:
-        is_full = forest.n_splits + n_trees * boosting.max_leaves > forest.capacity
-        if is_full or acquire(boosting.team, "cancelled"):
+        if forest.n_splits + n_trees * boosting.max_leaves > forest.capacity:
             return
         if boosting.n_jobs > 1:
             share(boosting.team, _fit_output, boosting, n_trees, 0)
         else:
             for output in range(n_trees):
                 _fit_output(boosting, output, 0)
+        if acquire(boosting.team, "cancelled"):
+            return
         forest.n_trees += n_trees
         boosting.round += 1
         _evaluate(boosting)

@@ -91,7 +91,7 @@ def _split_level(sapling: Sapling) -> bool:
     for section in range(1, bins.n_sections):
         if sapling.offers[section].score > best.score:
             best = sapling.offers[section]
-    if best.score <= sapling.rules.gamma:
+    if not bins.n_sections or best.score <= sapling.rules.gamma:
         return False
     for position in range(sapling.n_open):
         index = sapling.frontier[position]

@@ -1,0 +1,135 @@
+"""Single stages against NumPy."""
+
+import numba
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from numpy.testing import assert_allclose, assert_array_equal
+
+from automl_algorithms.trees.coding import edges_of
+from automl_algorithms.trees.dataset import build_dataset
+from automl_algorithms.trees.engine.bins import DENSE, Bins
+from automl_algorithms.trees.engine.forest import IN_SET, MISSING_RIGHT
+from automl_algorithms.trees.engine.histogram import LOOK_AHEAD, add_rows
+from automl_algorithms.trees.engine.partition import partition
+from automl_algorithms.trees.features import Plan
+from automl_algorithms.trees.native.lanes import LANES, load, store
+from automl_algorithms.trees.native.maths import exp, log, uniform
+from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Int64s, Struct
+from automl_algorithms.trees.native.team import Team
+from tests.algorithms.trees.helpers import as_fold, as_table, mixed_fold
+
+
+class Arguments(Struct):
+    bins: Bins
+    column: Bytes
+    members: Bytes
+    rows: Int32s
+    spare: Int32s
+    gradients: Int64s
+    cells: Int64s
+    inputs: Floats
+    outputs: Floats
+
+
+@numba.njit
+def run_partition(given, test, count):
+    return partition(given.column, test, given.members, given.rows, count, given.spare)
+
+
+@numba.njit
+def run_histogram(given, count):
+    add_rows(given.bins, given.gradients, given.rows, count, given.cells)
+
+
+@numba.njit
+def run_maths(given, count):
+    for first in range(0, count, LANES):
+        inputs, outputs = load(given.inputs + first, LANES), given.outputs + first
+        store(outputs, exp(0.0 - inputs))
+        store(outputs + count, log(inputs + 1.0))
+        store(outputs + 2 * count, uniform(7, first))
+
+
+def dataset(fold, max_bin=256):
+    return build_dataset(fold, None, Plan.of(fold.table, max_bin), 1)
+
+
+def test_vector_maths():
+    inputs = np.linspace(0, 35, 16_000, dtype=np.float32)
+    given = Arguments(inputs=inputs, outputs=np.empty((3, len(inputs)), np.float32))
+    run_maths(given, len(inputs))
+    powers, logs, draws = given.outputs
+    assert_allclose(powers, np.exp(-inputs.astype(float)), rtol=3e-6)
+    assert_allclose(logs, np.log((inputs + 1).astype(float)), atol=1e-6)
+    assert_allclose(np.sort(draws), np.linspace(0, 1, len(draws)), atol=0.015)
+    assert abs(np.corrcoef(draws[1:], draws[:-1])[0, 1]) < 0.03
+
+
+def test_a_struct_refuses_the_wrong_array():
+    for wrong in (np.zeros(4, np.int64), np.zeros(4, np.int32)[::2]):
+        with pytest.raises(TypeError, match="rows needs contiguous int32"):
+            Arguments(rows=wrong)
+
+
+@given(arrays(np.float64, st.integers(2, 700), elements=st.floats()), st.integers(2, 256))
+def test_a_bin_counts_the_edges_below_a_value(values, max_bin):
+    values = np.append(values, [0.0, 1.0])
+    data = dataset(as_fold(values, np.zeros(len(values))), max_bin)
+    ((_, start, size, *_),) = data.coder.features.tolist()
+    expected = np.searchsorted(data.coder.lookup[start : start + size], values) + 1
+    assert_array_equal(data.bins.columns[0, : len(values)], np.where(np.isnan(values), 0, expected))
+    assert data.bins.spans["size"][0] <= max_bin + 1
+
+
+def test_few_values_get_a_bin_each_and_many_get_equal_shares():
+    rng = np.random.default_rng(0)
+    few, many = rng.integers(0, 200, 20_000) ** 2.0, rng.lognormal(size=20_000)
+    spiked = np.where(rng.random(20_000) < 0.5, 1.0, many)
+    edges = edges_of(np.array([few, many, spiked, np.ones(20_000)]), 255, Team(capacity=1))
+    assert_array_equal(np.searchsorted(edges[0], np.unique(few)), np.arange(200))
+    assert np.ptp(np.bincount(np.searchsorted(edges[1], many))) <= 1
+    bins = np.searchsorted(edges[2], spiked)
+    assert len(edges[2]) > 240 and np.sort(np.bincount(bins))[-2] < 100
+    assert edges[3] is None
+
+
+def test_more_levels_than_a_byte_holds_keep_a_bin_each():
+    codes = np.arange(3000.0) % 1000
+    data = dataset(as_fold(as_table(codes, {0: 1000}), codes))
+    assert np.unique(data.bins.columns[:, :3000], axis=1).shape == (4, 1000)
+
+
+@pytest.mark.parametrize("test", [0, 100, MISSING_RIGHT + 100, IN_SET])
+@pytest.mark.parametrize("count", [0, 5, 16, 1001])
+def test_partition_is_stable(test, count):
+    rng = np.random.default_rng(count)
+    column, members = rng.integers(0, 256, 4000, np.uint8), rng.integers(0, 256, 32, np.uint8)
+    rows, bins = rng.permutation(4000)[:count].astype(np.int32), np.arange(256)
+    if test == IN_SET:
+        sides = np.unpackbits(members, bitorder="little").astype(bool)
+    else:
+        sides = (
+            bins > test if test < MISSING_RIGHT else (bins > test - MISSING_RIGHT + 1) | (bins == 0)
+        )
+    right = sides[column[rows]]
+    given = Arguments(column=column, members=members, rows=rows.copy(), spare=rows.copy())
+    assert run_partition(given, test, count) == count - right.sum()
+    assert_array_equal(given.rows, np.concatenate([rows[~right], rows[right]]))
+
+
+def test_histograms_of_plain_paired_and_sparse_features():
+    bins, rng = dataset(mixed_fold("regression", 5000)).bins, np.random.default_rng(0)
+    assert bins.n_pairs and bins.n_sparse and bins.n_dense > bins.n_pairs
+    rows, gradients = np.flatnonzero(rng.random(5000) < 0.7), rng.integers(-(2**35), 2**35, 5000)
+    padded = np.append(rows, np.zeros(LOOK_AHEAD)).astype(np.int32)
+    expected = np.zeros(bins.n_cells + bins.n_joint_cells, np.int64)
+    given = Arguments(bins=bins, rows=padded, gradients=gradients, cells=expected.copy())
+    run_histogram(given, len(rows))
+    for (first, _, common_bin), column in zip(bins.spans.tolist(), bins.columns, strict=True):
+        np.add.at(expected, first + column[rows].astype(int), gradients[rows])
+        if common_bin != DENSE:
+            expected[first + common_bin] = 0
+    assert_array_equal(given.cells, expected)
