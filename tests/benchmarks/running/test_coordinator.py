@@ -62,8 +62,7 @@ class Enough(Progress):
             raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("slots", [500, 1000, 2000])
-def test_workers_are_kept_busy(tmp_path, slots):
+def busy_share(slots, folder):
     registry, problem = load_registry(), load_problem(line_table(), TableOptions(target="y"))
     settings = Settings(LEARNERS, trials=50, outer_folds=10, repeats=1)
     contest, data = make_contest("t", problem, settings, Goal(True, False), registry)
@@ -73,7 +72,7 @@ def test_workers_are_kept_busy(tmp_path, slots):
     with (
         distributed.SubprocessCluster(host="127.0.0.1", **options) as cluster,
         distributed.Client(cluster) as client,
-        opened_store(tmp_path) as store,
+        opened_store(folder) as store,
     ):
         client.wait_for_workers(1)
         client.run(make_workers_sleep)
@@ -88,4 +87,9 @@ def test_workers_are_kept_busy(tmp_path, slots):
         [naps] = client.run(lambda dask_worker: dask_worker.naps).values()
     busy = np.diff(np.clip(naps, start, end)).sum() / slots / MEASURED_SECONDS
     print(f"\n{slots} workers: {busy:.1%} busy; the coordinator uses {load:.0%} of a core")
-    assert busy >= 0.9 or slots > 500
+    return busy
+
+
+def test_a_thousand_workers_are_kept_busy(tmp_path_factory):
+    busy = {n: busy_share(n, tmp_path_factory.mktemp("run")) for n in (500, 1000, 2000)}
+    assert min(busy[500], busy[1000]) >= 0.9
