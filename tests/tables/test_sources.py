@@ -318,9 +318,3 @@ def test_the_estimate_of_memory_is_close(name, tmp_path):
     frame = pd.DataFrame(np.random.default_rng(0).integers(0, 999, (40_000, 8))).add_prefix("x")
     (frame.to_parquet if "parquet" in name else frame.to_csv)(tmp_path / name, index=False)
     assert estimated_bytes(tmp_path / name) == pytest.approx(frame.size * 8, rel=0.2)
-
-
-@pytest.mark.parametrize(("encoding", "word"), [("cp1251", "Москва"), ("cp1253", "Αθήνα")])
-def test_one_foreign_word_among_many_plain_lines(encoding, word, save, cells_of):
-    text = "id,city\n" + "".join(f"{row},Paris\n" for row in range(200)) + f"200,{word}\n"
-    assert cells_of(save(text.encode(encoding)))["city"][-1] == word

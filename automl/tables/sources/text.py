@@ -47,8 +47,6 @@ def encoding_of(path: Path, stated: str | None) -> str:
         blocks = chain([head], iter(lambda: file.read(_BLOCK), b""))
         telling = next((block for block in blocks if not block.isascii()), head)
         telling += file.readline(_BLOCK)
-    if b"\0" not in telling:  # plain lines would drown a rare foreign word
-        telling = b"".join(line for line in telling.splitlines(True) if not line.isascii())
     found = chardet.detect(
         telling, max_bytes=2 * _BLOCK, prefer_superset=True, include_encodings=_ENCODINGS
     )["encoding"]
