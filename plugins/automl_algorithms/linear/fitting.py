@@ -21,6 +21,7 @@ from automl_algorithms.linear.stopping import Solution, Stop
 
 _DEFAULT_SHARE_OF_LARGEST_L1 = 0.01
 _SEARCH_TOL, _PATH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 1e-2, 2e-4, 1e-7
+_SEARCH_LEAST_FALL = 1e-4
 _SMALL_CELLS = 250_000
 
 
@@ -91,6 +92,7 @@ def _penalised(
             solution = solve_once(problem, penalty, stop)
             _warn_unless_converged(solution, stop, "max_iter")
         else:
+            stop = stop._replace(least_fall=_SEARCH_LEAST_FALL * (params["tol"] is None))
             solution = solve(problem, penalty, stop, warm_start(problem, penalty, stop.deadline))
         facts: dict[str, Any] = {"reg_lambda": float(reg_lambda)}
         if params["path"]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -49,7 +49,7 @@ class Newton:
     penalty: Penalty
     gauge: Gauge
     stop: Stop
-    steps: StepFinder = field(default_factory=StepFinder)
+    steps: StepFinder
 
     def minimise(self, point: Point) -> Solution:
         if self.penalty.l1 and self.design.width > _WIDEST_UNSCREENED:
@@ -57,12 +57,12 @@ class Newton:
         return self._descend(point)[0]
 
     def _descend(self, point: Point) -> tuple[Solution, Point]:
-        former = np.inf
+        former, has_settled = np.inf, False
         for n_iter in range(self.stop.max_iter + 1):
             reading = self.gauge.read(self.penalty, point.coef, point.gradient)
             if not any(self.penalty) and point.loss < self.loss.negligible:
                 return Solution(point.coef, 0.0, n_iter), point
-            is_over = n_iter == self.stop.max_iter or self.stop.is_late
+            is_over = has_settled or n_iter == self.stop.max_iter or self.stop.is_late
             if is_over or reading.optimality <= self.stop.tol:
                 break
             if reading.violation > _GOOD_PROGRESS * former:
@@ -77,8 +77,11 @@ class Newton:
             moved = self._search_line(point, step)
             if moved is None:
                 break
+            if self.stop.least_fall and step.is_solved:
+                before, after = (at.loss + self.penalty.value(at.coef) for at in (point, moved))
+                has_settled = before - after < self.stop.least_fall * after
             point = moved
-        return Solution(point.coef, reading.optimality, n_iter), point
+        return Solution(point.coef, reading.optimality, n_iter, has_settled), point
 
     def _model(self, point: Point) -> LocalModel:
         free = np.ones(point.coef.shape, bool)
@@ -142,7 +145,7 @@ class Newton:
             columns = np.flatnonzero(chosen)
             is_complete = chosen[suspects[:-1]].all() and len(suspects) < 1.1 * support.sum() + 5
             tol = max(0.7 * self.stop.tol, optimality * (1e-3 if is_complete else 0.1))
-            stop = self.stop._replace(tol=min(tol, 0.3), max_iter=self.stop.max_iter - n_iter)
+            stop = Stop(min(tol, 0.3), self.stop.max_iter - n_iter, self.stop.deadline)
             point, steps = self._descend_on(columns, point, stop)
             n_iter += max(steps, 1)
 

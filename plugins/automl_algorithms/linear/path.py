@@ -8,11 +8,11 @@ import numpy as np
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.problem import Problem
 from automl_algorithms.linear.solving import solve
-from automl_algorithms.linear.stopping import Stop
+from automl_algorithms.linear.stopping import Solution, Stop
 
 _PATH_LENGTH = 30
 _ANCHOR_RATIO, _MOST_ANCHORS = 6.0, 9
-_ANCHOR_STOP = Stop(tol=0.1, max_iter=30)
+_ANCHOR_STOP = Stop(tol=0.1, max_iter=30, least_fall=2e-3)
 
 
 def lambda_range(problem: Problem, l1_ratio: float) -> tuple[float, float]:
@@ -46,16 +46,19 @@ def warm_start(problem: Problem, penalty: Penalty, deadline: float) -> np.ndarra
     stop, start = _ANCHOR_STOP._replace(deadline=deadline), None
     with suppress(TimeoutError):
         for level in range(1, depth + 1):
-            start = _anchor(problem, Penalty.of(top / _ANCHOR_RATIO**level, l1_ratio), stop, start)
+            weaker = Penalty.of(top / _ANCHOR_RATIO**level, l1_ratio)
+            start, _, n_iter, has_settled = _anchor(problem, weaker, stop, start)
+            if has_settled and n_iter == 1:
+                break  # The path has stopped moving.
     return start
 
 
-def _anchor(problem: Problem, penalty: Penalty, stop: Stop, start: np.ndarray | None) -> np.ndarray:
-    def make() -> np.ndarray:
-        coef = solve(problem, penalty, stop, start).coef
+def _anchor(problem: Problem, penalty: Penalty, stop: Stop, start: np.ndarray | None) -> Solution:
+    def make() -> Solution:
+        solution = solve(problem, penalty, stop, start)
         if stop.is_late:
             raise TimeoutError  # What the clock cut short must not be cached.
-        return coef
+        return solution
 
     return problem.train.cached(("linear anchor", penalty), make)
 

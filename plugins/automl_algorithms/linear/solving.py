@@ -9,6 +9,7 @@ from automl_algorithms.linear.newton import Newton, Point
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.problem import Problem
 from automl_algorithms.linear.quadratic import minimise_quadratic
+from automl_algorithms.linear.steps import StepFinder
 from automl_algorithms.linear.stopping import Solution, Stop
 
 # The normal equation loses twice the digits that the rows would. Past this, they win them back.
@@ -31,7 +32,8 @@ def solve(
         return _on_gram(problem, penalty, stop, problem.null_coef if start is None else start)
     design, loss = problem.design, problem.loss
     point = problem.null_point if start is None else Point.at(design, loss, start)
-    return Newton(design, loss, penalty, problem.gauge, stop).minimise(point)
+    steps = StepFinder(is_warm=start is not None)
+    return Newton(design, loss, penalty, problem.gauge, stop, steps).minimise(point)
 
 
 def solve_once(problem: Problem, penalty: Penalty, stop: Stop) -> Solution:

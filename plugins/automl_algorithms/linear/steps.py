@@ -26,9 +26,9 @@ class StepFinder:
     with BFGS updates, until `forget` is called.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, is_warm: bool) -> None:
         self._needs_hessian = False
-        self._sample_scale = 1.0
+        self._sample_scale = _SAMPLE_GROWTH**2 if is_warm else 1.0
         self._kept: tuple[LocalModel, np.ndarray] | None = None
 
     def forget(self) -> None:

@@ -19,19 +19,22 @@ class Solution(NamedTuple):
     coef: np.ndarray
     optimality: float | None = None
     n_iter: int = 1
+    has_settled: bool = False
 
 
 class Stop(NamedTuple):
     tol: float
     max_iter: int
     deadline: float = math.inf
+    #: Newton's method has settled once a step takes less than this share off the objective.
+    least_fall: float = 0.0
 
     @property
     def is_late(self) -> bool:
         return time.monotonic() >= self.deadline
 
     def is_met(self, solution: Solution) -> bool:
-        return solution.optimality is None or solution.optimality <= self.tol
+        return solution.has_settled or (solution.optimality or 0.0) <= self.tol
 
 
 class Reading(NamedTuple):

@@ -175,6 +175,15 @@ def test_a_fold_summed_from_its_parts_gives_the_same_model(has_levels):
     )
 
 
+@pytest.mark.parametrize("reg_lambda", [1e-2, 1e-5])
+@pytest.mark.parametrize("name", ["ridge", "lasso", "elastic_net"])
+def test_a_search_predicts_like_a_lone_fit(name, reg_lambda):
+    train = make_mixed_fold("multiclass")
+    rough, exact = (fit(name, train, valid, reg_lambda=reg_lambda) for valid in (train, None))
+    assert rough.facts["converged"]
+    assert_allclose(rough.predict(train.table, 1), exact.predict(train.table, 1), atol=0.01)
+
+
 def test_a_solver_that_falls_short_says_so():
     with pytest.warns(ConvergenceWarning, match="Raise max_iter"):
         model = fit("ridge", make_mixed_fold("binary"), max_iter=1)

@@ -69,17 +69,18 @@ def test_one_fit(benchmark, request, speedups, loss, case, algorithm):
 
 
 MEMORY_SCRIPT = """
-import resource, sys
+import pathlib, re, sys
 import automl
 from tests.benchmarks.linear.cases import made_up
 estimator = automl.Regressor if sys.argv[1] == "squared" else automl.Classifier
 features, target = made_up("sparse", sys.argv[1])
 assert estimator("elastic_net").fit(features, target).converged_
-unit = 1 if sys.platform == "darwin" else 1024
-print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit)
+print(int(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1]) * 1024)
 """
 
 
+# `getrusage` would count the peak of the parent, from which the script's process is forked.
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize("loss", cases.REAL)
 def test_a_million_sparse_columns_fit_in_two_gigabytes(request, loss):
     command = [sys.executable, "-c", MEMORY_SCRIPT, loss]
