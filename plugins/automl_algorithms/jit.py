@@ -82,7 +82,7 @@ def kernel(function: Callable[..., Any] | None = None, /, **options: Any) -> Any
     """Decorate, bare or with Numba's options, a cached function that releases the GIL."""
     if function is None:
         return lambda function: kernel(function, **options)
-    defaults = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
     dispatcher: Any = numba.njit(**(defaults | options))(function)
     dispatcher._cache = _Cache(function)
     return dispatcher

@@ -18,7 +18,7 @@ def _fit(
 
     check(params, LEARNERS[name].defaults)
     learner = import_module(f"automl_algorithms.trees.learners.{name}")
-    return learner.fit(train, valid, params, context)  # type: ignore[no-any-return]
+    return learner.fit(train, valid, params, context)
 
 
 def _restore(state: automl.ModelState) -> automl.Model:

@@ -6,14 +6,10 @@ import numpy as np
 
 import automl
 from automl_algorithms.trees.dataset import Dataset
-from automl_algorithms.trees.engine.bagging import (
-    MOST_WAITING,
-    Bagging,
-    Branch,
-    Grower,
-    grow_deep_tree,
-)
+from automl_algorithms.trees.engine.bagging import grow_deep_tree
 from automl_algorithms.trees.engine.impurity import N_CODES, Sample
+from automl_algorithms.trees.engine.samples import MOST_WAITING, Bagging, Branch, Grower
+from automl_algorithms.trees.native.lanes import LANES
 from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.trees import Trees, empty_forest
@@ -33,13 +29,16 @@ def _code_tables() -> np.ndarray:
 
 
 def _grower(data: Dataset) -> Grower:
-    n_rows = data.bins.n_rows
+    # A last, partial vector gathers by whatever follows the rows, which must be rows too.
+    n_rows = data.bins.n_rows + LANES + 1
     runs = np.empty((2, data.n_classes + 1), np.int64)
     return Grower(
         sample=Sample(cells=np.empty(n_rows, np.int64), run_stops=runs[0], run_totals=runs[1]),
-        rows=np.empty(n_rows + 1, np.int32),
+        rows=np.zeros(n_rows, np.int32),
         spare=np.empty(n_rows, np.int32),
         weights=np.empty(n_rows, np.float32),
+        node_weights=np.empty(n_rows, np.float32),
+        node_targets=np.empty(n_rows, np.float32),
         features=np.empty(data.bins.n_features, np.int32),
         waiting=np.empty(MOST_WAITING, Branch.dtype),
     )

@@ -23,7 +23,8 @@ from automl_algorithms.trees.target_statistics import TargetStatistics
 
 MOST_ROWS = 2**30
 _CELLS_WORTH_THREADS = 50_000
-_MOST_CELLS_IN_MEMORY = 2**32
+#: Bins are dense, so those of a large sparse matrix could dwarf the matrix itself.
+_MOST_SPARSE_CELLS_IN_MEMORY = 2**29
 #: Keeps the features of a block from sharing cache sets.
 _SKEW = 64
 
@@ -169,7 +170,8 @@ def _bin_tables(
         training_bins = add_encoded_features(statistics, plan, tables[0], places[0] < n_rows, team)
     coder, sizes = builder.build()
     bins.n_features, bins.n_ordered = len(sizes), builder.n_ordered
-    on_disk = tables[0].is_streamed or bins.stride * len(sizes) > _MOST_CELLS_IN_MEMORY
+    is_large = bins.stride * len(sizes) > _MOST_SPARSE_CELLS_IN_MEMORY
+    on_disk = tables[0].is_streamed or (tables[0].is_sparse and is_large)
     bins.columns = zeros((len(sizes), bins.stride), np.uint8, on_disk)
     for table, place in zip(tables, places, strict=True):
         coder.write_bins(table, place, bins.columns, team)

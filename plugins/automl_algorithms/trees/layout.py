@@ -100,5 +100,5 @@ def add_row_major_copy(bins: Bins, on_disk: bool, team: Team) -> None:
     team.run(transpose_and_count, bins, n_blocks(n_rows), slow=on_disk)
     if len(sparse):
         np.cumsum(starts, out=starts)
-        bins.sparse_cells = zeros((starts[-1],), np.int32, on_disk)
+        bins.sparse_cells = zeros((starts[-1] + 2,), np.int32, on_disk)
         team.run(list_sparse_cells, bins, n_blocks(n_rows), slow=on_disk)

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from automl_algorithms.trees.engine.bins import Bins
 from automl_algorithms.trees.engine.forest import (
     IN_SET,
     MISSING_RIGHT,
@@ -11,126 +10,19 @@ from automl_algorithms.trees.engine.forest import (
     Tree,
     reserve,
 )
-from automl_algorithms.trees.engine.histogram import gradient_of, hessian_of
-from automl_algorithms.trees.engine.impurity import N_CODES, Sample, order_levels, search_codes
-from automl_algorithms.trees.engine.objective import fixed_point_scale
+from automl_algorithms.trees.engine.histogram import gradient_of
+from automl_algorithms.trees.engine.impurity import N_CODES, order_levels, search_codes
 from automl_algorithms.trees.engine.partition import partition
+from automl_algorithms.trees.engine.samples import Bagging, Branch, Grower, describe, draw_rows
 from automl_algorithms.trees.engine.splitting import NO_SPLIT
-from automl_algorithms.trees.native.lanes import full, store
+from automl_algorithms.trees.native.lanes import (
+    full,
+    store,
+)
 from automl_algorithms.trees.native.machine import acquire, stack
 from automl_algorithms.trees.native.maths import below, mix
 from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Struct
-from automl_algorithms.trees.native.team import Team
-
-#: The smaller child is grown first, so no more nodes than this ever wait.
-MOST_WAITING = 34
-
-
-class Branch(Struct):
-    """A node that waits to be grown."""
-
-    start: int
-    count: int
-    depth: int
-    leaf: int
-    #: The split above it, or -1.
-    parent: int
-
-
-class Grower(Struct, padded=True):
-    """One thread's memory, and the split that it has found."""
-
-    sample: Sample
-    rows: Int32s
-    spare: Int32s
-    #: Each row's weight times its number of draws.
-    weights: Floats
-    features: Int32s
-    waiting: Branch
-    key: int
-    feature: int
-    test: int
-    #: Turns a score into a fall in impurity.
-    unit: float
-
-
-class Bagging(Struct):
-    bins: Bins
-    team: Team
-    forest: Forest
-    growers: Grower
-    #: Standardised values or class numbers; and the rows, sorted by class.
-    targets: Floats
-    weights: Floats
-    order: Int32s
-    #: (256, 256): for each number of bins less 1, codes that put the missing values last.
-    #: The row of 0 holds each bin as its own code.
-    codes: Bytes
-    bootstrap: bool
-    max_features: int
-    max_depth: int
-    #: 0 lets a leaf have any weight.
-    least_weight: float
-    seed: int
-    #: How many trees earlier batches have grown.
-    n_grown: int
-
-
-@routine
-def _draw_rows(bagging: Bagging, grower: Grower) -> int:
-    n_rows, weights, count = bagging.bins.n_rows, grower.weights, 0
-    for row in range(n_rows):
-        weights[row] = 0.0 if bagging.bootstrap else 1.0
-    for draw in range(n_rows if bagging.bootstrap else 0):
-        weights[below(grower.key, draw, n_rows)] += 1.0
-    for index in range(n_rows):
-        row = grower.rows[count] = bagging.order[index]
-        count += weights[row] > 0
-        weights[row] *= bagging.weights[row]
-    return count
-
-
-@routine
-def _describe(bagging: Bagging, grower: Grower, values: Floats) -> bool:
-    """Write the node's prediction, and pack its rows. Return whether their targets differ."""
-    sample, targets, weights = grower.sample, bagging.targets, grower.weights
-    rows, width = sample.rows, bagging.forest.width
-    first, weight, moment, reach = np.float64(targets[rows[0]]), 0.0, 0.0, 0.0
-    for index in range(sample.count):
-        row = rows[index]
-        weight += weights[row]
-        moment += weights[row] * (targets[row] - first)
-        reach = max(reach, abs(targets[row] - first))
-    mean = first + moment / weight
-    for column in range(width):
-        values[column] = 0.0
-    if width > 2 and not reach:
-        values[int(first)] = 1.0
-    elif width <= 2:
-        values[0], values[width - 1] = 1 - mean, mean
-    if not reach:
-        return False
-
-    scale = fixed_point_scale(weight)
-    target_scale = 1.0 if width > 2 else 0.5 / reach
-    sample.n_runs, sample.weight, total = 0, 0, 0
-    for index in range(sample.count):
-        row = rows[index]
-        units = max(np.int64(weights[row] * scale + 0.5), 1)
-        part = 1.0 if width > 2 else (targets[row] - mean) * target_scale
-        sample.cells[index] = cell = (np.int64(np.rint(units * part)) << 32) + units
-        total += cell
-        if index + 1 == sample.count or (width > 2 and targets[rows[index + 1]] != targets[row]):
-            sample.run_stops[sample.n_runs], sample.run_totals[sample.n_runs] = index + 1, total
-            sample.n_runs += 1
-            sample.weight += hessian_of(total)
-            if width > 2:
-                values[int(targets[row])] = hessian_of(total) / scale / weight
-            total = 0
-    sample.least_weight = max(1, int(min(0.9999 * bagging.least_weight * scale, sample.weight)))
-    grower.unit = 1 / (scale * target_scale * target_scale)
-    return sample.weight >= 2 * sample.least_weight
+from automl_algorithms.trees.native.structs import Bytes
 
 
 @routine
@@ -161,8 +53,10 @@ def _find_split(bagging: Bagging, grower: Grower, members: Bytes) -> bool:
     """Try `max_features` random features, and more until one can be split."""
     features, n_features = grower.features, bagging.bins.n_features
     grower.feature, grower.sample.score, grower.key = NO_SPLIT, -1.0, mix(grower.key, -1)
+    # Any split of two rows is as good as another.
+    wanted = bagging.max_features if grower.sample.count > 2 else 1
     for tried in range(n_features):
-        if tried >= bagging.max_features and grower.feature != NO_SPLIT:
+        if tried >= wanted and grower.feature != NO_SPLIT:
             break
         drawn = tried + below(grower.key, tried, n_features - tried)
         features[tried], features[drawn] = features[drawn], features[tried]
@@ -198,14 +92,14 @@ def grow_deep_tree(bagging: Bagging, index: int, worker: int) -> None:
         grower.features[feature] = feature
     root = waiting[0]
     root.start, root.depth, root.leaf, root.parent = 0, 0, 0, -1
-    root.count = _draw_rows(bagging, grower)
+    root.count = draw_rows(bagging, grower)
     most_splits = min(root.count, 1 << min(bagging.max_depth, 32)) - 1
     tree = reserve(forest, index, most_splits, most_splits)
     tree.n_splits, tree.n_sets = 0, 0
     while height >= 0 and not acquire(bagging.team, "cancelled"):
         branch, members = waiting[height], forest.sets + (tree.first_set + tree.n_sets) * SET_BYTES
         sample.rows, sample.count = grower.rows + branch.start, branch.count
-        is_mixed = _describe(
+        is_mixed = describe(
             bagging, grower, forest.values + (tree.first_leaf + branch.leaf) * forest.width
         )
         if not (

@@ -1,5 +1,7 @@
 """Turning cells into bytes, a block of rows at a time. Bin 0 holds missing values."""
 
+from typing import Annotated, Any
+
 import numpy as np
 
 from automl_algorithms.trees.engine.edges import MOST_BINS
@@ -44,14 +46,14 @@ class Feature(Struct):
 
 
 class Coding(Struct):
-    features: Feature
+    features: Annotated[Any, Feature]
     n_features: int
     lookup: Doubles
 
 
 class Binning(Struct):
     coding: Coding
-    sources: Source
+    sources: Annotated[Any, Source]
     n_rows: int
     #: (features, stride), and the place in it of each row.
     columns: Bytes

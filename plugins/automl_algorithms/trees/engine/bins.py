@@ -6,6 +6,8 @@ with few bins share a byte. A feature that is nearly always in one bin is left o
 and its other bins are listed row by row.
 """
 
+from typing import Annotated, Any
+
 import numpy as np
 
 from automl_algorithms.trees.engine.binning import BLOCK
@@ -45,7 +47,7 @@ class Bins(Struct):
     #: Ordered features come first, and categorical ones after them.
     n_features: int
     n_ordered: int
-    spans: Span
+    spans: Annotated[Any, Span]
     feature_of_cell: Int32s
     n_cells: int
     #: The first feature of each section: a run of features of one kind that fits the L1 cache.
@@ -57,7 +59,7 @@ class Bins(Struct):
     n_dense: int
     n_pairs: int
     #: (n_dense, 2): the low and the high part of each byte.
-    parts: Part
+    parts: Annotated[Any, Part]
     #: The cell that each byte counts from. Those of pairs lie after `n_cells`.
     dense_cells: Int32s
     n_joint_cells: int

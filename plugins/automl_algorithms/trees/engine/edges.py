@@ -28,7 +28,7 @@ def _count_distinct(values: Doubles, size: int, counts: Int32s) -> int:
     n_distinct, run, previous = 0, 0, np.nan
     for row in range(size):
         value = values[row]
-        is_new = np.int64(value != previous)
+        is_new = int(value != previous)
         n_distinct += is_new
         run = (run & (is_new - 1)) + 1
         values[n_distinct - 1], counts[n_distinct - 1], previous = value, run, value

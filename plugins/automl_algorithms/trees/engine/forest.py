@@ -1,5 +1,7 @@
 """Trees as kernels write and read them."""
 
+from typing import Annotated, Any
+
 from automl_algorithms.trees.native.machine import fetch_add
 from automl_algorithms.trees.native.routines import inline, routine
 from automl_algorithms.trees.native.structs import Bytes, Floats, Int32, Struct
@@ -37,9 +39,9 @@ class Tree(Struct):
 
 
 class Forest(Struct):
-    trees: Tree
+    trees: Annotated[Any, Tree]
     n_trees: int
-    splits: Split
+    splits: Annotated[Any, Split]
     gains: Floats
     sets: Bytes
     #: (leaves, width)

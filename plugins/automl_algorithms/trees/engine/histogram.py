@@ -75,8 +75,11 @@ def _add_sparse(bins: Bins, gradients: Int64s, rows: Int32s, count: int, cells: 
         row = rows[index]
         prefetch(starts + rows[index + LOOK_AHEAD])
         prefetch(listed + starts[rows[min(index + LOOK_AHEAD // 2, count - 1)]])
-        value = gradients[row]
-        for entry in range(starts[row], starts[row + 1]):
+        value, start, stop = gradients[row], starts[row], starts[row + 1]
+        # Short lists of uneven length would mispredict, so the first two always add, if only 0.
+        for entry in (start, start + 1):
+            cells[listed[entry]] += value & ((entry - stop) >> 63)
+        for entry in range(start + 2, stop):
             cells[listed[entry]] += value
 
 

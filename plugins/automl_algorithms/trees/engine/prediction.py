@@ -1,5 +1,7 @@
 """From raw cells to predictions, a block at a time, so that its bins never leave the cache."""
 
+from typing import Annotated, Any
+
 import numpy as np
 
 from automl_algorithms.trees.engine.binning import BLOCK, Coding, Source, bin_block, read_block
@@ -28,7 +30,7 @@ class Ensemble(Struct):
 
 class Prediction(Struct):
     ensemble: Ensemble
-    sources: Source
+    sources: Annotated[Any, Source]
     n_rows: int
     #: Scratch for each worker: (features, BLOCK) and (outputs, BLOCK).
     tiles: Bytes

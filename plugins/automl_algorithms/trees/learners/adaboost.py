@@ -13,6 +13,7 @@ from automl_algorithms.trees.calibration import best_sharpness
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.bagging import grow_deep_tree
 from automl_algorithms.trees.engine.boosting import boost
+from automl_algorithms.trees.engine.edges import MOST_BINS
 from automl_algorithms.trees.engine.prediction import IDENTITY, SOFTMAX
 from automl_algorithms.trees.engine.reweighting import LEAST_WEIGHT, Committee, add_members
 from automl_algorithms.trees.features import Plan
@@ -23,6 +24,7 @@ from automl_algorithms.trees.stopping import fit_rounds, most_rounds
 from automl_algorithms.trees.trees import Trees
 
 _MOST_ROUNDS = 300
+_LEAST_LEVEL_ROWS = 10
 #: The validation loss is costly, so it is measured each time that the rounds grow by this much.
 _CHECK_GROWTH = 1.5
 _FEWEST_ROUNDS_A_CHECK = 8
@@ -90,7 +92,9 @@ def _committee(
         grower = Bagger(data, depth, bins.n_features, replace(context, threads=1))
         grower.state.weights, committee.grow = committee.weights, compiled_address(grow_deep_tree)
     else:
-        grower = Booster(data, Recipe(1.0, depth), 0, rounds, context)
+        grower = Booster(
+            data, Recipe(1.0, depth, min_level_rows=_LEAST_LEVEL_ROWS), 0, rounds, context
+        )
         objective, committee.boosting = grower.state.objective, grower.state
         objective.weighted, objective.weights, objective.repeats = True, committee.weights, False
         committee.grow = compiled_address(boost)
@@ -170,5 +174,6 @@ def _model(
 def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
-    plan = Plan.of(train.table, params["max_bin"], MOST_NATIVE_LEVELS)
+    most_levels = MOST_NATIVE_LEVELS if train.n_classes > 2 else MOST_BINS
+    plan = Plan.of(train.table, params["max_bin"], most_levels)
     return fit_rounds(_learn, plan, train, valid, params, context)

@@ -10,7 +10,8 @@ from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.model import TreeModel
 from automl_algorithms.trees.stopping import fit_rounds
 
-#: With no penalty, a leaf of confidently wrong rows would take an enormous step.
+#: With no penalty, a leaf of confidently wrong rows would take an enormous step. A first, pure
+#: leaf rightly takes one as large as the number of classes.
 _LARGEST_STEP = 4.0
 
 
@@ -26,7 +27,7 @@ def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> 
         min_child_weight=least_rows * mean_weight if least_rows > 1 else 0.0,
         subsample=params["subsample"],
         min_level_rows=params["min_level_rows"],
-        largest_step=_LARGEST_STEP,
+        largest_step=max(_LARGEST_STEP, data.n_classes),
         softmax_curvature=data.n_classes / max(data.n_classes - 1, 1),
     )
     return boost(data, recipe, params, context)

@@ -8,7 +8,7 @@ whoever fills a struct vouches for its sizes.
 import operator
 from collections.abc import Sequence
 from inspect import get_annotations
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self, get_origin
 
 import numpy as np
 from llvmlite import ir
@@ -44,10 +44,13 @@ class StructPointer(types.Type):
         super().__init__(name)
 
 
+def _meaning(annotation: Any) -> Any:
+    return annotation.__metadata__[0] if get_origin(annotation) is Annotated else annotation
+
+
 def native_type(annotation: Any) -> Any:
-    if annotation in _SCALARS:
-        return _SCALARS[annotation]
-    return getattr(annotation, "_numba_type_", None) or annotation.__metadata__[0]
+    meaning = _meaning(annotation)
+    return _SCALARS.get(meaning) or getattr(meaning, "_numba_type_", meaning)
 
 
 def address_of(array: np.ndarray) -> int:
@@ -58,10 +61,11 @@ class Struct:
     """Subclasses declare fields by annotation. A field starts at zero, a pointer at null.
 
     In Python, a pointer field is given a contiguous array or a struct, keeps it alive, and reads
-    back as it. In a kernel, `struct[i]` is the i-th neighbour in memory.
+    back as it. `Annotated[Any, S]` declares one that takes an array of `S.dtype`. In a kernel,
+    `struct[i]` is the i-th neighbour in memory.
     """
 
-    dtype: ClassVar[np.dtype]
+    dtype: ClassVar[Any]
     _numba_type_: ClassVar[StructPointer]
     _pointees: ClassVar[dict[str, np.dtype]]
     _record: np.ndarray
@@ -73,7 +77,7 @@ class Struct:
         for name, annotation in get_annotations(cls).items():
             kind = kinds[name] = native_type(annotation)
             if isinstance(kind, StructPointer):
-                cls._pointees[name] = annotation.dtype
+                cls._pointees[name] = _meaning(annotation).dtype
             elif isinstance(kind, types.CPointer):
                 cls._pointees[name] = np.dtype(kind.dtype.name)
             stored.append((name, np.uintp if name in cls._pointees else kind.name))
@@ -145,7 +149,7 @@ def _unbox(kind: StructPointer, struct: Any, c: Any) -> Any:
 class _Fields(templates.AttributeTemplate):
     key = StructPointer
 
-    def generic_resolve(self, kind: StructPointer, name: str) -> Any:
+    def generic_resolve(self, kind: StructPointer, name: str) -> Any:  # type: ignore[override]
         return kind.fields[name][0] if name in kind.fields else None
 
 
@@ -169,7 +173,7 @@ def _set(context: Any, builder: Any, signature: Any, args: Any, name: str) -> No
     context.pack_value(builder, field, context.cast(builder, args[1], given, field), pointer)
 
 
-def _offset_template(base: type) -> type:
+def _offset_template(base: Any) -> type:
     class Offset(templates.AbstractTemplate):
         def generic(self, args: Any, kws: Any) -> Any:
             if len(args) == 2 and isinstance(args[0], base) and isinstance(args[1], types.Integer):
