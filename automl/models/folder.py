@@ -24,7 +24,8 @@ if TYPE_CHECKING:
 VERSION = 1
 FOLDER = "model"
 INDEX = "automl-model.json"
-_MEMBER_NAME = re.compile(r"automl-[0-9a-f]{32}\.npz")
+_WITHDRAWN_INDEX = "automl-earlier-model.json"
+_MEMBER_NAME = re.compile(r"automl-[0-9a-f]{32}\.safetensors")
 
 
 def save_models(
@@ -57,8 +58,14 @@ def save_models(
     with replacing(folder / INDEX) as file:
         file.write(to_json(index | {"digest": _digest(to_json(index).encode())}, indent=1).encode())
     for name in set(os.listdir(folder)) - set(names.values()):
-        if _MEMBER_NAME.fullmatch(name):
+        if _MEMBER_NAME.fullmatch(name) or name == _WITHDRAWN_INDEX:
             (folder / name).unlink()
+
+
+def withdraw_models(run_folder: Path) -> None:
+    """Keep models from being loaded, without deleting them before new ones are saved."""
+    if (index_file := run_folder / FOLDER / INDEX).is_file():
+        index_file.replace(index_file.with_name(_WITHDRAWN_INDEX))
 
 
 def load(
@@ -104,6 +111,11 @@ def _find_index(path: Path) -> Path:
     for index_file in (path / FOLDER / INDEX, path / INDEX):
         if index_file.is_file():
             return index_file
+    if (withdrawn := path / FOLDER / _WITHDRAWN_INDEX).is_file():
+        raise InputError(
+            f"The latest run in {str(path)!r} saved no model, and the earlier one is for other "
+            f"data. Finish that run or, to use the earlier model, rename {withdrawn} to {INDEX}."
+        )
     if not path.is_dir():
         raise InputError(f"{str(path)!r} is not a folder. Name the folder that a run wrote.")
     raise InputError(
@@ -117,7 +129,7 @@ def _digest(content: bytes) -> str:
 
 
 def _member_name(packed: bytes) -> str:
-    return f"automl-{_digest(packed)}.npz"
+    return f"automl-{_digest(packed)}.safetensors"
 
 
 def _describe(blend: Blend, names: Mapping[bytes, str]) -> dict[str, Any]:

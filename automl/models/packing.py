@@ -1,13 +1,13 @@
-"""A fitted model as bytes: NumPy's .npz, holding named arrays and JSON, or else a pickle."""
+"""A fitted model as bytes: safetensors, holding named arrays and JSON, or else a pickle."""
 
 from __future__ import annotations
 
-import io
 import json
 import pickle
 from typing import Any
 
 import numpy as np
+import safetensors.numpy
 
 from automl.contract.algorithm import Algorithm
 from automl.contract.model import Model, ModelState
@@ -28,12 +28,17 @@ def pack_model(model: Model) -> bytes:
     header = {"version": _VERSION, "values": None if state is None else dict(state.values)}
     entries: dict[str, Any] = {"header": _as_array(to_json(header).encode())}
     if state is not None:
-        entries |= {_ARRAY_PREFIX + name: array for name, array in state.arrays.items()}
+        entries |= {_ARRAY_PREFIX + name: _storable(name, a) for name, a in state.arrays.items()}
     if state is None or type(model).__module__ in cloudpickle.list_registry_pickle_by_value():
         entries["pickle"] = _as_array(cloudpickle.dumps(model))
-    packed = io.BytesIO()
-    np.savez(packed, allow_pickle=False, **entries)
-    return packed.getvalue()
+    return safetensors.numpy.save(entries)
+
+
+def _storable(name: str, array: np.ndarray) -> np.ndarray:
+    array = np.asarray(array, order="C")  # safetensors reads the buffer, whatever its strides
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"A state's arrays must hold numbers, and {name!r} holds {array.dtype}.")
+    return array
 
 
 def unpack_model(data: bytes, algorithm: Algorithm | None, *, trust: bool) -> Model:
@@ -81,11 +86,10 @@ def _as_array(data: bytes) -> np.ndarray:
 
 def _read(data: bytes) -> tuple[ModelState | None, bytes | None]:
     try:
-        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
-            entries = dict(archive)
+        entries = safetensors.numpy.load(data)
         header = json.loads(entries.pop("header").tobytes())
         newer, values = header["version"] > _VERSION, header.get("values")
-    except Exception as error:  # zipfile, zlib, NumPy and json each have errors of their own
+    except Exception as error:  # safetensors, NumPy and json each have errors of their own
         raise InputError(f"The model's data is damaged ({type(error).__name__}).") from error
     if newer:
         raise InputError("The model was saved by a newer automl. Upgrade automl-suite to open it.")

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import safetensors.numpy
 
 from automl.errors import InputError, unknown_name
 from automl.models.blend import Blend, Member
@@ -169,7 +170,7 @@ class Store:
         """A stored trial with its predictions and details, but not its models."""
         query = "SELECT details, predictions FROM trials WHERE key = ? AND split = ? AND number = ?"
         details, packed = self._db.execute(query, (key, record.split, record.number)).fetchone()
-        arrays = _unpack(packed)
+        arrays = safetensors.numpy.load(packed)
         predictions = arrays.get("out_of_fold"), arrays.get("test_predictions")
         return TrialOutcome(record, *predictions, details=json.loads(details))
 
@@ -211,22 +212,17 @@ class Store:
         ]
         diagnostics = None
         if "diagnostics" in summary:
-            arrays = _unpack(self._value("SELECT value FROM meta WHERE name = 'diagnostics'"))
+            arrays = safetensors.numpy.load(
+                self._value("SELECT value FROM meta WHERE name = 'diagnostics'")
+            )
             diagnostics = Diagnostics(**{"weights": None} | arrays | summary["diagnostics"])
         info = RunInfo(**summary["info"])
         return RunRecords(info, datasets, trials, summary["details"], diagnostics)
 
 
-def _pack(arrays: Mapping[str, np.ndarray | None]) -> bytes | None:
-    present: dict[str, Any] = {name: array for name, array in arrays.items() if array is not None}
-    if not present:
-        return None
-    np.savez(packed := io.BytesIO(), allow_pickle=False, **present)
-    return packed.getvalue()
-
-
-def _unpack(packed: bytes | None) -> dict[str, np.ndarray]:
-    return dict(np.load(io.BytesIO(packed), allow_pickle=False)) if packed else {}
+def _pack(arrays: Mapping[str, np.ndarray | None]) -> bytes:
+    present = {name: np.ascontiguousarray(a) for name, a in arrays.items() if a is not None}
+    return safetensors.numpy.save(present)
 
 
 @contextmanager

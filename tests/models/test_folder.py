@@ -55,11 +55,11 @@ def test_the_winner_is_the_default_and_any_other_can_be_named(customers, saved, 
 
 
 def test_saving_again_removes_its_own_old_files_and_no_others(customers, saved):
-    (saved / "model" / "mine.npz").write_text("mine")
+    (saved / "model" / "mine.safetensors").write_text("mine")
     old = contents(saved)
     automl.Classifier("baseline").fit(*customers).save(saved)
-    assert contents(saved).keys() & old.keys() == {"mine.npz", folder.INDEX}
-    assert contents(saved)["mine.npz"] == b"mine"
+    assert contents(saved).keys() & old.keys() == {"mine.safetensors", folder.INDEX}
+    assert contents(saved)["mine.safetensors"] == b"mine"
     assert automl.load(saved).winner == "baseline"
 
 
@@ -106,7 +106,7 @@ def test_one_changed_digit_is_noticed(saved):
         automl.load(saved)
 
 
-@pytest.mark.parametrize("pattern", ["*.json", "*.npz"])
+@pytest.mark.parametrize("pattern", ["*.json", "*.safetensors"])
 def test_a_file_cut_short_or_lost_is_refused(saved, pattern):
     file = next((saved / "model").glob(pattern))
     file.write_bytes(file.read_bytes()[:-40])

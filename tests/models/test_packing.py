@@ -1,8 +1,8 @@
-import io
 import json
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 import automl
 from automl.models.blend import Blend, Member, temper
@@ -43,18 +43,20 @@ def test_a_model_without_state_opens_only_with_trust():
     assert unpack_model(packed, None, trust=True).predict(TABLE, 1).tolist() == [7, 7]
 
 
-def test_an_array_of_objects_is_neither_written_nor_read():
+def test_a_strided_array_comes_back_with_its_own_values():
+    arrays = {"transposed": np.arange(6).reshape(2, 3).T, "stepped": np.arange(9.0)[::-3]}
+    packed = pack_model(Stateful(automl.ModelState(arrays, {})))
+    np.testing.assert_equal(unpack_model(packed, STATEFUL, trust=False).kept.arrays, arrays)
+
+
+def test_an_array_of_objects_is_refused():
     objects = np.array([{}], dtype=object)
-    with pytest.raises(ValueError, match="Object arrays"):
+    with pytest.raises(ValueError, match="must hold numbers"):
         pack_model(Stateful(automl.ModelState({"a": objects}, {})))
-    with pytest.raises(automl.InputError, match="damaged"):
-        unpack_model(archive({"version": 1, "values": {}}, a=objects), STATEFUL, trust=False)
 
 
-def archive(header, **arrays):
-    file = io.BytesIO()
-    np.savez(file, header=np.frombuffer(json.dumps(header).encode(), np.uint8), **arrays)
-    return file.getvalue()
+def archive(header):
+    return safetensors.numpy.save({"header": np.frombuffer(json.dumps(header).encode(), np.uint8)})
 
 
 @pytest.mark.parametrize(
