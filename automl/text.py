@@ -1,6 +1,17 @@
-"""Users' text on its way to a terminal."""
+"""Small pieces of the sentences that users read."""
+
+from collections.abc import Sequence
 
 
 def printable(text: str) -> str:
     """One line in which no control character has any effect."""
     return "".join(char if char.isprintable() else " " for char in text)
+
+
+def listed(names: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -36,6 +36,7 @@ _OUTPUT_FLAGS = {
     "junit": flag(Path, "--junit", "FILE", "Write JUnit XML."),
     "json": flag(Path, "--json", "FILE", "Write every finding as JSON."),
 }
+_SIGNED_BYTES = 120
 _STYLES = {"worse": "red", "failed": "red", "not measured": "yellow", "better": "green"}
 
 
@@ -49,8 +50,6 @@ def check(
     """Fail if today's code is worse, slower or larger than a baseline."""
     from automl.gate.checking import check
 
-    if baseline.resolve() in map(Path.resolve, outputs.values()):
-        raise InputError(f"{baseline} is the baseline. Name another file for the results.")
     return _report(lambda: check(baseline, **options), outputs)
 
 
@@ -68,16 +67,26 @@ def compare(
     return _report(lambda: compare(base, new, **options), outputs)
 
 
+def _require_replaceable(path: Path) -> None:
+    from automl.gate.rendering import SIGNATURE
+    from automl.gate.saving import require_writable
+
+    if not path.exists() or path.is_dir():
+        require_writable(path)
+    elif path.is_file() and path.stat().st_size:
+        with path.open("rb") as file:
+            if SIGNATURE.encode() not in file.read(_SIGNED_BYTES):
+                raise InputError(f"{path} is not an earlier result of the gate. Name another file.")
+
+
 def _report(judge: Callable[[], "Verdict"], outputs: Mapping[str, Path]) -> int:
     from rich.console import Console
 
     from automl.cli.display import fitted_table, plain
     from automl.gate.rendering import FORMATS, remarks, summary_rows
-    from automl.gate.saving import require_writable
 
     for path in outputs.values():
-        if not path.exists() or path.is_dir():
-            require_writable(path)
+        _require_replaceable(path)
     verdict = judge()
     console = Console(highlight=False, soft_wrap=True)
     if rows := summary_rows(verdict):

@@ -19,6 +19,7 @@ from automl.running.settings import Settings
 from automl.running.sources import Source
 from automl.search.folds import SearchData
 from automl.tables.problem import TableOptions
+from automl.text import listed
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,4 +67,4 @@ def open_case(name: str, table: GatedTable, folder: Path, alone: bool, registry:
 def describe_changes(before: Mapping[str, object], after: Mapping[str, object]) -> str:
     """A sentence naming the fingerprints that differ, or nothing."""
     changed = [name for name, value in after.items() if before.get(name) != value]
-    return f"{' and '.join(changed).capitalize()} changed." if changed else ""
+    return f"{listed(changed).capitalize()} changed." if changed else ""

@@ -74,7 +74,7 @@ def compare(
         for finding in _timings(scored, before, after, judge):
             pair = Pair(finding.dataset, finding.algorithm)
             found[pair].append(not_comparable(finding) if note else finding)
-        notes.append(note or "A run is timed once and not weighed: `automl check` sees more.")
+        notes.append(note or "A run holds single timings and no memory: `automl check` sees more.")
     return Verdict([finding for findings in found.values() for finding in findings], notes)
 
 

@@ -15,6 +15,8 @@ from automl.statistics.cells import Cell, Row, seconds_text
 from automl.text import printable
 
 _JSON_VERSION = 1
+#: Near the start of every file that is written here.
+SIGNATURE = "automl gate"
 _NOUNS = {"quality": "error", "fit": "fit time", "predict": "predict time", "memory": "peak memory"}
 _MOVES = ("worse", "better", "within noise")
 _MOST_NAMES = 4
@@ -98,7 +100,7 @@ def to_text(verdict: Verdict) -> str:
 
 
 def to_markdown(verdict: Verdict) -> str:
-    lines = [f"### automl gate. {verdict.headline}", ""]
+    lines = [f"### {SIGNATURE}. {verdict.headline}", ""]
     for outcome, subject, text in reversed(list(remarks(verdict))):
         lines.append(f"- **{outcome}**: {_code(subject)}: {_code(text)}")
     lines += [f"- {_code(note)}" for note in verdict.notes]
@@ -116,7 +118,7 @@ def _code(text: str) -> str:
 
 
 def to_junit(verdict: Verdict) -> str:
-    suite = ElementTree.Element("testsuite", name="automl gate", tests=str(len(verdict.findings)))
+    suite = ElementTree.Element("testsuite", name=SIGNATURE, tests=str(len(verdict.findings)))
     for f in verdict.findings:
         names = {"classname": printable(f.dataset), "name": f"{f.algorithm} {f.quantity}"}
         case = ElementTree.SubElement(suite, "testcase", names)
@@ -133,7 +135,12 @@ def to_junit(verdict: Verdict) -> str:
 
 
 def to_json(verdict: Verdict) -> str:
-    head = {"version": _JSON_VERSION, "status": verdict.status, "headline": verdict.headline}
+    head = {
+        "format": SIGNATURE,
+        "version": _JSON_VERSION,
+        "status": verdict.status,
+        "headline": verdict.headline,
+    }
     return json.dumps(head | asdict(verdict), indent=1, allow_nan=False) + "\n"
 
 

@@ -39,8 +39,8 @@ class RunFolder:
             _refuse_foreign(path, outputs)
         path.mkdir(parents=True, exist_ok=True)
         with opened_store(path) as store:
-            _refuse_foreign(path, set(outputs) - set(store.get("made", [])))
             folder = cls(path, store)
+            _refuse_foreign(path, set(outputs) - set(folder.made))
             shutil.rmtree(folder.scratch, ignore_errors=True)
             folder.scratch.mkdir()
             try:
@@ -48,9 +48,14 @@ class RunFolder:
             finally:
                 shutil.rmtree(folder.scratch, ignore_errors=True)
 
+    @property
+    def made(self) -> list[str]:
+        """The outputs that runs have written here."""
+        return self.store.get("made", [])
+
     def claim(self, name: str) -> Path:
         """The path of an output, noted as ours before it is written."""
-        if name not in (made := self.store.get("made", [])):
+        if name not in (made := self.made):
             _refuse_foreign(self.path, [name])
             self.store.put("made", [*made, name])
         return self.path / name
@@ -60,7 +65,7 @@ class RunFolder:
         if content is not None:
             with replacing(self.claim(name)) as file:
                 file.write(content.encode() if isinstance(content, str) else content)
-        elif name in (made := self.store.get("made", [])):
+        elif name in (made := self.made):
             (self.path / name).unlink(missing_ok=True)
             self.store.put("made", [other for other in made if other != name])
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from automl.errors import InputError
 from automl.running.session import Invocation, run_session
 from automl.statistics.results import Results
 
@@ -27,6 +29,10 @@ def fit(source: str | Path | pd.DataFrame, target: str | None = None, **options:
 
 
 def _start(function: str, source: Any, options: dict[str, Any]) -> Results:
+    if not isinstance(options["target"], Hashable):
+        raise InputError(
+            "target is the name of a column. Put the labels in the table, and name them."
+        )
     shown = "frame" if isinstance(source, pd.DataFrame) else repr(str(source))
     arguments = [f"{name}={value!r}" for name, value in options.items() if value is not None]
     command = f"automl.{function}({', '.join([shown, *arguments])})"

@@ -41,6 +41,7 @@ class Shares:
     def __init__(self, studies: Sequence[Study], slots: int, deadline: float) -> None:
         self.seconds_left = deadline - time.monotonic()
         best_error = min(study.best_error for study in studies)
+        self._has_model = best_error < math.inf
         self._claims = {study: _claim(study, best_error) for study in studies if study.is_open}
         seconds = slots * self.seconds_left + sum(study.spent for study in self._claims)
         self._level = seconds / (sum(self._claims.values()) or 1)
@@ -53,7 +54,9 @@ class Shares:
         return (study.spent + _needed(study) + _LEAST_USEFUL_SECONDS) / self._claims[study]
 
     def fits_in_time(self, study: Study) -> bool:
-        return max(study.expected, _LEAST_USEFUL_SECONDS) < self.seconds_left
+        """Once there is a model, an untried algorithm starts only with time to spare."""
+        needed = _needed(study) if self._has_model else study.expected
+        return max(needed, _LEAST_USEFUL_SECONDS) < self.seconds_left
 
     def fits_in_share(self, study: Study) -> bool:
         return self.fits_in_time(study) and _needed(study) / 2 <= self._unspent(study)

@@ -90,6 +90,12 @@ class Delivery:
             )
         return blends
 
+    def by_inner_score(self) -> list[str]:
+        studies = [
+            self._search.study(self._contest, n, ALL_ROWS) for n in self._contest.record.algorithms
+        ]
+        return [s.algorithm for s in sorted(filter(None, studies), key=lambda s: s.best_error)]
+
     def details(self) -> dict[str, Mapping[str, Any]]:
         found = {name: self._best(name, ALL_ROWS) for name in self._contest.learners}
         return {n: self._store.outcome(f[0].key, f[1]).details for n, f in found.items() if f}

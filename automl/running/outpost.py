@@ -8,7 +8,6 @@ from __future__ import annotations
 import pickle
 import shutil
 import tempfile
-import threading
 import weakref
 from pathlib import Path
 
@@ -28,8 +27,8 @@ class Outpost:
         host = get_worker()
         self.folder = Path(tempfile.mkdtemp(prefix="automl-", dir=host.local_directory))
         setup = WorkerSetup(plugins, self.folder, 1, memory_limit or available_memory())
-        self.lanes = [(Worker(setup), threading.Lock()) for _ in range(host.state.nthreads)]
-        weakref.finalize(self, _leave, [worker for worker, _ in self.lanes], self.folder)
+        self.lanes = [Worker(setup) for _ in range(host.state.nthreads)]
+        weakref.finalize(self, _leave, self.lanes, self.folder)
         _outposts[run] = self
 
 
@@ -52,7 +51,6 @@ def run_job(
     outpost = _outposts.get(run)
     if outpost is None or (data_key and not (outpost.folder / data_key).exists()):
         return None
-    worker, lock = outpost.lanes[lane % len(outpost.lanes)]
+    worker = outpost.lanes[lane % len(outpost.lanes)]
     del outpost  # a running job must not keep the outpost of a lost run alive
-    with lock:
-        return pickle.dumps(worker.run(pickle.loads(job), kill_after)), worker.compiled
+    return pickle.dumps(worker.run(pickle.loads(job), kill_after)), worker.compiled

@@ -136,19 +136,25 @@ class Worker:
         self.compiled = False
         self._process: _Process | None = None
         self._closed = False
+        self._lock = threading.Lock()
 
     def run(self, job: Job, kill_after: float) -> Any:
         deadline = time.monotonic() + kill_after
+        with self._lock:
+            if self._closed:
+                return Failure("unfinished", "The run ended first.")
+            return self._run(job, deadline)
+
+    def _run(self, job: Job, deadline: float) -> Any:
         if self._process and self._process.has_ended:
-            self._process.dispose()
-            self._process = None
+            self._discard()
         process = self._process = self._process or _Process(self.setup)
         process.send(job)
         result = self._await(process, deadline)
         if isinstance(result, Failure) and result.status == "memory" and process.jobs_done:
             # Other algorithms' caches and leaks counted against it, so it gets a clean start.
             process.kill()
-            return self.run(job, deadline - time.monotonic())
+            return self._run(job, deadline)
         process.jobs_done += 1
         return result
 
@@ -177,7 +183,14 @@ class Worker:
     def close(self) -> None:
         self._closed = True
         if process := self._process:
-            process.kill()
+            process.kill()  # a job in progress now ends, and frees the lock
+        with self._lock:
+            self._discard()
+
+    def _discard(self) -> None:
+        if process := self._process:
+            self._process = None
+            process.dispose()
 
 
 class ProcessExecutor(Executor):

@@ -10,7 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from automl.text import printable
+from automl.text import counted, printable
 
 _SECONDS_BETWEEN_LINES = 10.0
 _SECONDS_BETWEEN_FRAMES = 0.5
@@ -49,7 +49,7 @@ class ShownProgress(Progress):
             return
         done, left = measure()
         elapsed = now - self._began
-        text = f"{done:,} trials done, {_clock(elapsed)} elapsed"
+        text = f"{counted(done, 'trial')} done, {_clock(elapsed)} elapsed"
         text += "" if left is None else f", about {_clock(left)} left"
         if self._is_terminal:
             self._next_time = now + _SECONDS_BETWEEN_FRAMES

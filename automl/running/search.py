@@ -20,6 +20,7 @@ from automl.running.scheduler import Scheduler
 from automl.running.study import Study
 from automl.search.ensemble import EnsembleJob
 from automl.search.workbench import Failure, WarmUpJob
+from automl.text import listed
 
 _MOST_CANDIDATES = 80
 #: What one ensemble takes to select, to keep that much of a budget back.
@@ -76,7 +77,7 @@ class Search:
                 facts = contest.facts(name, self.registry)
                 earlier = self.store.swap_facts(contest.name, name, facts)
                 if differing := [fact for fact in facts if facts[fact] != earlier.get(fact)]:
-                    changed[" and ".join(differing)].append(name)
+                    changed[listed(differing)].append(name)
                 key = digest([contest.name, name, facts])
                 algorithm = self.registry.algorithms[name]
                 is_tunable = contest.changes(name).is_tunable(algorithm)

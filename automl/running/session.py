@@ -12,10 +12,10 @@ from typing import Any
 from automl.cpus import cpu_budget
 from automl.errors import InputError
 from automl.gate.saving import BaselineSaver
-from automl.models.folder import save_models
+from automl.models.folder import save_models, withdraw_models
 from automl.records.folder import FAILURES_FILE, MODEL, RunFolder
 from automl.records.types import RunRecords
-from automl.running import provenance
+from automl.running import announcing, provenance
 from automl.running.contest import Goal, check_names, default_budget
 from automl.running.delivery import Delivery
 from automl.running.executor import Executor
@@ -82,17 +82,16 @@ class _Session:
         self.contests = [intake.contest for intake in intakes]
         self.goal = self.contests[0].goal
         self.budget = self.settings.time_budget or default_budget(self.contests)
-        self._announce()
+        for line in announcing.plan(self.contests, self.budget):
+            progress.say(line)
         self.search = Search(self.contests, self.registry, folder.store, progress)
         self.importances: Mapping[str, Any] = {}
         self.interrupted = False
 
     def run(self) -> tuple[Results, bool]:
         store = self.folder.store
-        if store.get("run"):
-            self.progress.say(
-                f"This run's reports and models will replace those in {self.folder.path}."
-            )
+        if earlier := store.get("run"):
+            self._supersede(earlier["datasets"])
         # Should the run be killed, `automl report` still finds what had finished.
         store.write_run(self._records(interrupted=True), self.search.indexes(planned=True))
         try:
@@ -109,31 +108,20 @@ class _Session:
         store.write_run(records, self.search.indexes())
         results = Results(records, self.folder.path)
         written = self.folder.write_reports(results, self.registry.report_writers.values())
-        self.progress.say(f"Wrote {self.folder.path}.")
+        self.progress.say(f"Wrote to {self.folder.path}: {', '.join(self.folder.made)}")
         if self.interrupted:
             self.progress.say("Interrupted. The same command goes on from here.")
+        is_ranked = all(results.winner(contest.name) for contest in self.contests)
         failed = any(s.has_failed for s in (*self.search.studies, *self.search.ensembles.values()))
-        return results, written and has_model and not failed
+        return results, written and has_model and is_ranked and not failed
 
-    def _announce(self) -> None:
-        for contest in self.contests:
-            table = contest.record
-            trials = (
-                f"{contest.trials}-trial studies" if contest.trials else "trials as time allows"
-            )
-            outer = f"{len(table.split_sizes)} outer x " * self.goal.scores
-            self.progress.say(
-                f"{table.name}: {table.n_rows:,} rows, {table.n_features:,} features, "
-                f"{table.task}, {table.metric}; {outer}{table.inner_folds} inner folds, {trials}."
-            )
-            for note in table.notes:
-                if self.goal.delivers or note.level == "warning":
-                    self.progress.say(f"  {'Warning: ' * (note.level == 'warning')}{note.text}")
-        if self.budget and not self.settings.time_budget:
-            self.progress.say(
-                f"For data this large the run is limited to {self.budget:.0f} s. "
-                "Set --time-budget or --trials to change that."
-            )
+    def _supersede(self, earlier_tables: list[dict[str, Any]]) -> None:
+        path = self.folder.path
+        self.progress.say(f"This run's reports and models will replace those in {path}.")
+        earlier = [table["fingerprints"] for table in earlier_tables]
+        # Should this run end without a model, the old one must not pass for its result.
+        if MODEL in self.folder.made and earlier != [c.record.fingerprints for c in self.contests]:
+            withdraw_models(path)
 
     def _executor(self) -> Executor:
         settings = self.settings
@@ -176,16 +164,11 @@ class _Session:
         results, blends = Results(records), delivery.blends()
         winner = results.winner()
         ranked = [s.algorithm for s in results.comparison().standings if s.status == "ok"]
-        if shipped := next((name for name in [*ranked, *blends] if name in blends), None):
-            if shipped != winner and winner:
-                self.progress.say(
-                    f"{winner} has no model on all rows, so {shipped} is the default."
-                )
+        if shipped := next((n for n in [*ranked, *delivery.by_inner_score()] if n in blends), None):
             self.folder.claim(MODEL)
             contest = intake.contest
             save_models(self.folder.path, contest.schema, contest.target, blends, shipped)
-        else:
-            self.progress.say("No algorithm finished on all rows, so the folder has no new model.")
+        self.progress.say(announcing.saved_model(self.folder.path, shipped, winner))
         if not self.interrupted:
             delivery.release_unneeded()
         diagnostics = None

@@ -9,6 +9,7 @@ from textwrap import shorten
 from automl.statistics.cells import score_text
 from automl.statistics.comparison import ALPHA, Comparison, Standing
 from automl.statistics.ranking import Ranking
+from automl.text import counted, listed
 
 _BASELINE = "baseline"
 _MOST_NAMES = 4
@@ -27,7 +28,7 @@ def description(comparison: Comparison) -> str:
         folds = f"{dataset.outer_folds} {kind} outer folds"
         folds += f", repeated {repeats} times" * (repeats > 1)
     return (
-        f"Predicting {dataset.target} ({task}) from {_count(dataset.n_features, 'feature')} and "
+        f"Predicting {dataset.target} ({task}) from {counted(dataset.n_features, 'feature')} and "
         f"{dataset.n_rows:,} rows. Scored by {comparison.metric_label} "
         f"({'higher' if dataset.higher_is_better else 'lower'} is better) on {folds}."
     )
@@ -94,7 +95,9 @@ def _recommendation(comparison: Comparison, best: Standing, saved: bool) -> Iter
     choice = comparison.recommended
     if choice is None or len(comparison.scored) == 1:
         return
-    if _baseline_is_tied(comparison):
+    if len(comparison.splits) < len(comparison.dataset.split_sizes):
+        yield "Recommendation: run the same command again to score the other splits, then choose."
+    elif _baseline_is_tied(comparison):
         yield "Recommendation: get more rows or better columns before relying on any model."
     elif choice is best:
         yield f"Recommendation: use {best.algorithm}. Nothing much faster scores as well."
@@ -117,14 +120,14 @@ def suite_conclusion(ranking: Ranking) -> list[str]:
     rated = list(ranking.frame.dropna(subset="elo").itertuples())
     if not rated:
         return ["No two algorithms finished on the same table, so there is nothing to rank."]
-    first, tables = rated[0], _count(ranking.n_tables, "table")
+    first, tables = rated[0], counted(ranking.n_tables, "table")
     rivals = ranking.close_to_first
     sentences = [
         f"{first.algorithm} ranks first over {tables}, but its lead is not certain."
         if rivals
         else f"{first.algorithm} is clearly the best over {tables}.",
         f"Its Elo is {first.elo:.0f} (95% interval {first.elo_low:.0f} to {first.elo_high:.0f}). "
-        f"It has the best score on {first.best} of its {_count(first.datasets, 'table')}, "
+        f"It has the best score on {first.best} of its {counted(first.datasets, 'table')}, "
         f"and is best or tied on {first.tied_with_best}.",
     ]
     if rivals:
@@ -181,8 +184,4 @@ def _names(rows: Iterable[Standing]) -> str:
 def _listed(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMES + 1:
         names = [*names[:_MOST_NAMES], f"{len(names) - _MOST_NAMES} more"]
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
+    return listed(names)

@@ -82,6 +82,8 @@ def test_exported_studies_open_in_optuna(finished, tmp_path):
         ("run table.csv --target y --type a", "COL=TYPE"),
         ("run table.csv --target y --plugin none.py", "none.py"),
         ("run table.csv --target y --out table.csv", "is a file"),
+        ("run table.csv y", "--target COL"),
+        ("compare a b --junit table.csv", "not an earlier result"),
         ("fit leaderboard", "one table"),
         ("report nowhere", "nowhere"),
         ("rnu", "'run'"),

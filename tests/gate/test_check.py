@@ -150,8 +150,9 @@ def test_a_baseline_that_cannot_be_saved_is_refused_before_the_search(saved, tmp
     assert list(tmp_path.iterdir()) == [notes]
 
 
-def test_the_fixture_fails_a_test_and_fills_the_benchmark(baseline, inject, pytester):
+def test_the_fixture_fails_a_test_and_fills_the_benchmark(baseline, inject, pytester, monkeypatch):
     inject(noise=0.4)
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # it switches pytest-benchmark off
     pytester.makepyfile(
         f"def test_it(automl_gate): automl_gate({str(baseline)!r}, timings='skip', jobs=1)"
     )

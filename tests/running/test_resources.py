@@ -39,9 +39,11 @@ from automl.cpus import cpu_budget
 import joblib
 os.cpu_count, os.sched_getaffinity = lambda: 64, lambda pid: set(range(64))
 os.path.exists = lambda path: path == quota or real_exists(path)
-builtins.open = lambda p, *a, **k: io.StringIO("100000 100000") if p == quota else real_open(p, *a, **k)
+def fake_open(path, *rest, **options):
+    return io.StringIO("100000 100000") if path == quota else real_open(path, *rest, **options)
+builtins.open = fake_open
 print(cpu_budget(None))
-"""  # noqa: E501
+"""
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"
 
 

@@ -1,0 +1,41 @@
+"""What a run says about its plan and its result."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from automl.running.contest import Contest
+from automl.text import counted
+
+
+def plan(contests: Sequence[Contest], budget: float | None) -> Iterator[str]:
+    for contest in contests:
+        table = contest.record
+        folds = counted(table.inner_folds, "inner fold")
+        if table.split_sizes:
+            repeats = len(table.split_sizes) // table.outer_folds
+            folds = f"{table.outer_folds} outer{f' (x{repeats})' * (repeats > 1)} and {folds}"
+        trials = (
+            f"{counted(contest.trials, 'trial')} a study" if contest.trials else "timed studies"
+        )
+        size = f"{counted(table.n_rows, 'row')}, {counted(table.n_features, 'feature')}"
+        yield f"{table.name}: {size}, {table.task}, {table.metric}; {folds}, {trials}."
+        # In a suite, the line above stands for the notes on the task.
+        for note in table.notes:
+            if len(contests) == 1 or not note.text.startswith("The task"):
+                yield f"  {'Warning: ' * (note.level == 'warning')}{note.text}"
+    if budget and not contests[0].settings.time_budget:
+        yield (
+            f"For data this large the run is limited to {budget:.0f} s. "
+            "Set --time-budget or --trials to change that."
+        )
+
+
+def saved_model(folder: Path, shipped: str | None, winner: str | None) -> str:
+    if shipped is None:
+        return "No algorithm finished on all rows, so there is no new model."
+    why = ""
+    if shipped != winner:
+        why = f", because {winner} has none" if winner else ", by its inner score alone"
+    command = f"automl predict {shlex.quote(str(folder))} NEW.csv --out scored.csv"
+    return f"The default model is {shipped}{why}. To use it: {command}"
