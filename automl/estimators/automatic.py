@@ -21,6 +21,7 @@ from automl.records.types import best_trial
 from automl.registry import load_registry
 from automl.running.in_process import search_in_process
 from automl.running.settings import Settings
+from automl.tables.leaks import leak_notes
 from automl.tables.loading import infer_useful
 from automl.tables.problem import Note, Problem
 from automl.tables.schema import Schema
@@ -87,8 +88,17 @@ class _Search(Estimator):
             raise InputError("Cannot cross-validate on 1 sample.")
         target, encoded = self._encode(y, n_rows)
         weights, codes = as_weights(sample_weight, n_rows), as_groups(groups, n_rows)
-        schema, notes = _infer_schema(X)
-        return Problem(schema.apply(X), encoded, schema, target, weights, codes, notes=notes)
+        n_classes = len(target.classes)
+        schema, notes, entities = _infer_schema(X, encoded, n_classes, grouped=codes is not None)
+        table = schema.apply(X)
+        if not table.is_sparse:
+            leaks = leak_notes(table, schema.sources, encoded, n_classes, "take it out of X")
+            notes = (*leaks, *notes)
+            for leak in leaks:
+                warnings.warn(leak.text, stacklevel=3)
+        inferred = entities is not None
+        codes = entities if inferred else codes
+        return Problem(table, encoded, schema, target, weights, codes, None, notes, inferred)
 
     def _encode(self, y: Any, n_rows: int) -> tuple[Target, np.ndarray]:
         return as_target(y, n_rows, classify=isinstance(self, Classifying))
@@ -97,16 +107,18 @@ class _Search(Estimator):
         return self._blends, self.best_algorithm_
 
 
-def _infer_schema(X: Any) -> tuple[Schema, tuple[Note, ...]]:
+def _infer_schema(
+    X: Any, y: np.ndarray, n_classes: int, *, grouped: bool
+) -> tuple[Schema, tuple[Note, ...], np.ndarray | None]:
     """Without a frame's ids, constants and free text, unless it has nothing else."""
     if hasattr(X, "iloc"):
         with suppress(InputError):  # `infer_all` raises the other faults again
-            schema, notes = infer_useful(X)
+            schema, notes, entities = infer_useful(X, y, n_classes, grouped=grouped)
             if ignored := sorted(set(map(str, X.columns)) - set(schema.inputs)):
                 message = f"Ignored the columns {reprlib.repr(ignored)}; notes_ says why."
                 warnings.warn(message, stacklevel=4)
-            return schema, notes
-    return Schema.infer_all(X), ()
+            return schema, notes, entities
+    return Schema.infer_all(X), (), None
 
 
 class AutoClassifier(Classifying, _Search):

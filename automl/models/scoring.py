@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import csv
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from itertools import count
 from pathlib import Path
 from typing import IO, Any
@@ -16,11 +17,12 @@ from automl.errors import InputError
 from automl.files import replacing
 from automl.models.predictor import Predictor, most_probable
 from automl.tables.export import write_csv
-from automl.tables.names import check_unique, find_columns
+from automl.tables.names import check_unique, find_columns, split_names
 from automl.tables.problem import TableOptions
 from automl.tables.streaming import read_batches
 
 _OTHER_FORMATS = {".arff", ".bz2", ".gz", ".json", ".ods", ".tsv", ".xls", ".xlsx", ".xz", ".zip"}
+_LONGEST_HEADER = 100_000
 WriteBatch = Callable[[pd.DataFrame], None]
 
 
@@ -33,10 +35,13 @@ def score_file(
     """
     if out is not None:
         _check_destination(out, source)
+        _check_replaceable(out, predictor, keep)
     n_rows, counts = 0, Counter[str]()
     with _writer(out) as write:
         for batch in read_batches(source, predictor.schema, options):
-            kept = batch.iloc[:, find_columns(keep, list(batch.columns))].reset_index(drop=True)
+            names = list(batch.columns)
+            places = find_columns(split_names(keep, names), names)
+            kept = batch.iloc[:, places].reset_index(drop=True)
             scored = pd.concat([kept, _predictions(predictor, batch, counts)], axis=1)
             check_unique(list(scored.columns))
             write(scored)
@@ -51,6 +56,34 @@ def _check_destination(out: Path, source: Path) -> None:
         raise InputError(f"--out would overwrite the input, {str(source)!r}. Name another file.")
     if out.suffix.lower() in _OTHER_FORMATS:
         raise InputError(f"Predictions are written as .csv or .parquet, not as {out.suffix}.")
+
+
+def _check_replaceable(out: Path, predictor: Predictor, keep: Sequence[str]) -> None:
+    if not out.exists() or _is_stream(out) or not out.stat().st_size:
+        return
+    names = _column_names(out)
+    while names and names[-1].startswith("probability_"):
+        names.pop()
+    # A training table may itself end in a column of that name.
+    is_input = set(predictor.schema.inputs) <= set(names) - set(split_names(keep, names))
+    if names[-1:] != ["prediction"] or is_input:
+        raise InputError(
+            f"--out would overwrite {str(out)!r}, which is not a file of predictions. "
+            "Name another file, or remove that one."
+        )
+
+
+def _column_names(path: Path) -> list[str]:
+    """Of a file as `_writer` writes them. Any other gives none, or nonsense."""
+    with path.open("rb") as file:
+        line = file.readline(_LONGEST_HEADER)
+    with suppress(ValueError, OSError, csv.Error):
+        if not line.startswith(b"PAR1"):
+            return next(csv.reader([line.decode()]))
+        from pyarrow.parquet import read_schema
+
+        return read_schema(path).names
+    return []
 
 
 def _predictions(predictor: Predictor, batch: pd.DataFrame, counts: Counter[str]) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from automl.errors import InputError
 from automl.records.types import ALL_ROWS
 from automl.search.dealing import EARLIEST, Units, cut_by_time
 from automl.search.identical_rows import first_identical_rows
+from automl.tables.entities import joined_sets
 from automl.tables.problem import Note, Problem
 
 Kind = Literal["random", "stratified", "grouped", "time"]
@@ -220,7 +221,9 @@ class _Splitter:
         present = np.bincount(cells, minlength=n_folds * width).reshape(n_folds, width) > 0
         if not present.any(axis=1).all():
             if self.group_openers is not None:
-                return "a period brings no new group to score (give the times alone to score all)"
+                return (
+                    "a period brings no new group to score (leave out --group to score every row)"
+                )
             return "a fold would have no row to score"
         if every_class and not present.all():
             return f"a fold would have no row of {self._class_name(present.all(axis=0).argmin())}"
@@ -240,18 +243,24 @@ class _Splitter:
         if not (n_repeats := int(np.count_nonzero(first != rows))):
             return
         text = f"The features of {_amount(n_repeats, 'row')} are identical to an earlier row's."
-        if self.kind in ("random", "stratified"):
+        if self.kind in ("random", "stratified") or self.problem.groups_inferred:
             sizes = np.bincount(first)[first]
             together = (sizes > 1) & (sizes <= _LARGEST_SHARE_KEPT_TOGETHER * len(rows))
             if together.any():
-                self.labels = np.where(together, first, rows)
-                text += " Identical rows stay on one side of each split."
+                text += self._keep_together(np.where(together, first, rows))
             if n_split := np.count_nonzero((sizes > 1) & ~together):
                 text += (
                     f" Sets of over {_LARGEST_SHARE_KEPT_TOGETHER:.0%} of the table"
                     f" ({n_split:,} rows in all) are split like any other rows."
                 )
         self.notes.append(Note(text))
+
+    def _keep_together(self, sets: np.ndarray) -> str:
+        joined = sets if self.labels is None else joined_sets(self.labels, sets)
+        if joined is None:
+            return " They link too many groups to stay on one side of each split."
+        self.labels = joined
+        return " Identical rows stay on one side of each split."
 
 
 def _times_before(role: str) -> int:

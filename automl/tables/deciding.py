@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +11,7 @@ from automl.errors import InputError, unknown_name
 from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
 from automl.tables.ignoring import why_ignore_cells, why_ignore_labels, why_ignore_numbers
 from automl.tables.inference import Conventions, date_field, infer_measure, numeric_field
-from automl.tables.names import find_column
+from automl.tables.names import find_column, split_names
 from automl.tables.problem import TableOptions
 from automl.tables.values import (
     BLANKS_AMONG_NUMBERS,
@@ -61,7 +61,7 @@ class Roles:
         types = {find_column(str(name), names): kind for name, kind in options.types.items()}
         for kind in set(types.values()) - set(TYPES):
             raise unknown_name("type", kind, TYPES)
-        types |= {find_column(str(name), names): "ignored" for name in options.drop}
+        types |= {find_column(name, names): "ignored" for name in split_names(options.drop, names)}
         if target and (target in (group, time, weight) or types.get(target) == "ignored"):
             raise InputError(f"{target!r} is the target, so it cannot have another role.")
         return cls(target, group, time, weight, types)
@@ -74,17 +74,26 @@ class Roles:
 
 
 def decide(
-    name: str, values: Values, conventions: Conventions, stated: str | None, is_first: bool
+    name: str,
+    values: Values,
+    conventions: Conventions,
+    stated: str | None,
+    is_first: bool,
+    sorts_target: Callable[[np.ndarray], bool],
 ) -> Decision:
     if stated == "ignored":
         return Decision(name, count_blanks(values), why_ignored="as asked")
-    field = measure_field(name, values, conventions, stated)
+    field: Field | None = measure_field(name, values, conventions, stated)
     if field is None:
         values = coded(values)
         if not stated and (reason := why_ignore_labels(name, values)):
             return Decision(name, count_blanks(values), why_ignored=reason)
-        return _read(CategoricalField.of_labels(name, labels_by_use(values)), values, stated, False)
-    return _read(field, values, stated, is_first)
+        field = CategoricalField.of_labels(name, labels_by_use(values))
+    decision = _read(field, values, stated)
+    if isinstance(decision.field, NumericField) and not stated:
+        reason = why_ignore_numbers(name, decision.arrays[0], is_first, sorts_target)
+        return Decision(name, decision.missing, why_ignored=reason) if reason else decision
+    return decision
 
 
 def measure_field(
@@ -99,14 +108,12 @@ def measure_field(
     return infer_measure(name, values, conventions)
 
 
-def _read(field: Field, values: Values, stated: str | None, is_first: bool) -> Decision:
+def _read(field: Field, values: Values, stated: str | None) -> Decision:
     arrays = field.read(values)
     blank = np.isnan(arrays[0])
     missing, reason = int(np.count_nonzero(blank)), why_ignore_cells(arrays[0])
     if stated and reason != "empty":
         reason = None
-    if not (reason or stated) and isinstance(field, NumericField):
-        reason = why_ignore_numbers(field.name, arrays[0], is_first)
     if reason:
         return Decision(field.name, missing, why_ignored=reason)
     if missing and is_text(values) and not isinstance(field, CategoricalField):

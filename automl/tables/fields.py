@@ -14,7 +14,7 @@ import numpy as np
 from automl.contract.table import Column
 from automl.tables import dates
 from automl.tables.limits import check_levels
-from automl.tables.numbers import NumberFormat, parse_numbers
+from automl.tables.numbers import NumberFormat, as_fractions, parse_numbers
 from automl.tables.values import (
     BLANKS,
     CellError,
@@ -48,7 +48,8 @@ class NumericField:
         if is_dates(values):
             raise CellError(self.name, 0, "this is a date, where a number is needed.")
         if isinstance(values, np.ndarray):
-            return values.view(np.uint8) if values.dtype == bool else values
+            numbers = values.view(np.uint8) if values.dtype == bool else values
+            return as_fractions(self.name, numbers, self.format)
         if self.boolean:
             return CategoricalField(self.name, ("false", "true")).read(values)[0]
         return parse_numbers(self.name, as_text(values), self.format)

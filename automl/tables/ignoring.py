@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 
 import numpy as np
 
@@ -11,13 +12,14 @@ from automl.tables.values import BLANKS, Coded, fold
 #: In fewer rows, any column may hold each value once.
 _FEWEST_ROWS = 10
 _SAMPLED = 1_000
-_ID_NAME = re.compile(
+ID_NAME = re.compile(
     r"(?i:(^|[\W_])(id|uuid|guid|identifier)(\W*$)|^id[\W_]|^unnamed: \d+$|^__index_level_\d+__$)"
     r"|[a-z](Id|ID)$|(?i:^(row|customer|user|order|record|sample|passenger|patient)id$)"
 )
 _NUMBERING_NAME = re.compile(
     r"(?i)(^|[\W_])(no|nr|num|number|key|row|rownames|code)\W*$|^(index|idx|#|rownumber)$"
 )
+_COUNTER_NAME = re.compile(r"(?i)(^|[\W_])(index|seq|sequence|serial|counter|obs)\W*$|^(n|i|line)$")
 _UNNAMED = re.compile(r"column_\d+|\d+")
 _REMARK_NAME = re.compile(r"(?i)(^|[\W_])(comment|note|remark|description|review|text)s?\W*$")
 _TIME_NAME = re.compile(r"(?i)year|yr|date|time|day|week|month|age$")
@@ -35,7 +37,7 @@ def why_ignore_labels(name: str, cells: Coded) -> str | None:
     share = distinct / filled
     if words >= 4 and (_REMARK_NAME.search(name) or (share > 0.5 and filled >= _FEWEST_ROWS)):
         return "free text"
-    if _ID_NAME.search(name) and share > 0.5:
+    if ID_NAME.search(name) and share > 0.5:
         return "an id"
     if share > 0.9 and filled >= _FEWEST_ROWS:
         return "an id or a name: nearly every value differs"
@@ -52,9 +54,11 @@ def why_ignore_cells(cells: np.ndarray) -> str | None:
     return "empty" if np.isnan(low) and np.isnan(cells).all() else None
 
 
-def why_ignore_numbers(name: str, numbers: np.ndarray, is_first: bool) -> str | None:
+def why_ignore_numbers(
+    name: str, numbers: np.ndarray, is_first: bool, sorts_target: Callable[[np.ndarray], bool]
+) -> str | None:
     """The reason to take whole numbers for an id or a row number, if there is one."""
-    is_id, is_numbering = _ID_NAME.search(name), _NUMBERING_NAME.search(name)
+    is_id, is_numbering = ID_NAME.search(name), _NUMBERING_NAME.search(name)
     head = numbers[:_SAMPLED][np.isfinite(numbers[:_SAMPLED])]
     if len(head) < (3 if is_id else _FEWEST_ROWS):
         return None
@@ -70,11 +74,13 @@ def why_ignore_numbers(name: str, numbers: np.ndarray, is_first: bool) -> str | 
         return None
     steps = np.diff(known)
     counts_rows = max((steps == 1).mean(), (steps == -1).mean()) >= 0.9
-    if counts_rows and share > (0.25 if is_numbering else 0.9):
-        return "a row number"
+    counts_rows &= share > (0.25 if is_numbering else 0.9)
+    is_range = share == 1 and np.ptp(known) == len(known) - 1 and len(known) >= 2 * _FEWEST_ROWS
+    if counts_rows or is_range:
+        if is_first or is_numbering or _COUNTER_NAME.search(name) or _UNNAMED.fullmatch(name):
+            return "a row number" if counts_rows else "a row number, shuffled"
+        return "a row number, in the order of the target" if sorts_target(numbers) else None
     is_unnamed_first = is_first and _UNNAMED.fullmatch(name)
-    if share == 1 and np.ptp(known) == len(known) - 1 and len(known) >= 2 * _FEWEST_ROWS:
-        return "a row number, shuffled"
     if share == 1 and is_unnamed_first and (steps > 0).all():
         return "a row number"
     if share > 0.9 and (is_numbering or (is_unnamed_first and known.min() >= 10_000)):

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from automl.tables.dates import DateReadings, iso_dates, useful_features
 from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
-from automl.tables.numbers import NumberFormat, NumberReadings, plain_numbers
+from automl.tables.numbers import ACCOUNTING_ZERO, NumberFormat, NumberReadings, plain_numbers
 from automl.tables.values import (
     BLANKS_AMONG_NUMBERS,
     Coded,
@@ -158,7 +158,8 @@ def _filled_and_words(text: pa.ChunkedArray) -> tuple[list[str], list[str]]:
     """The distinct cells that are not blank, and those of them that cannot be numbers or dates."""
     cells = filter(None, text.unique().to_pylist())
     filled = [cell for cell in cells if cell.strip().lower() not in BLANKS_AMONG_NUMBERS]
-    return filled, [cell for cell in filled if not _STARTS_AS_VALUE.match(cell)]
+    words = [cell for cell in filled if not _STARTS_AS_VALUE.match(cell)]
+    return filled, [word for word in words if not ACCOUNTING_ZERO.match(word)]
 
 
 def _may_hold_values(text: pa.ChunkedArray) -> bool:

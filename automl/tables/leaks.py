@@ -2,20 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from automl.contract.table import Table
+from automl.tables.problem import Note
 
 _SAMPLED_ROWS = 4_000
 #: How much of the target's disorder may be left after sorting by a leak.
 _LEFT_OVER = 0.03
 #: With less disorder to remove, some column would remove it by chance.
 _LEAST_DISORDER = 7
+#: A sorted file may have had a few rows added.
+_OUT_OF_ORDER = 0.02
 
 
-def leaking_columns(table: Table, y: np.ndarray, n_classes: int) -> Iterator[int]:
+def leak_notes(
+    table: Table, sources: Sequence[str], y: np.ndarray, n_classes: int, remedy: str
+) -> list[Note]:
+    """A warning for each raw column that leaks. `sources` names one for each of the table's."""
+    return [
+        Note(
+            f"Likely leak: column {name!r} alone gives the target almost exactly. If it is "
+            f"not known at the time of predicting, {remedy}.",
+            "warning",
+        )
+        for name in dict.fromkeys(sources[i] for i in _leaking_columns(table, y, n_classes))
+    ]
+
+
+def sorts_target(y: np.ndarray | None, n_classes: int, numbers: np.ndarray) -> bool:
+    """Whether rows in the order of `numbers` are sorted by the target, or come class by class."""
+    if y is None:
+        return False
+    steps = np.diff(y[np.argsort(numbers, kind="stable")])
+    changes = np.count_nonzero(steps)
+    if not n_classes:
+        return bool(min((steps > 0).sum(), (steps < 0).sum()) <= _OUT_OF_ORDER * changes)
+    shares = np.bincount(y) / len(y)
+    return bool(changes - (n_classes - 1) <= (1 - shares @ shares) * len(y) / 4)
+
+
+def _leaking_columns(table: Table, y: np.ndarray, n_classes: int) -> Iterator[int]:
     """The columns by which sorted rows have nearly the same target as their neighbours."""
     rows = _sampled_rows(y, n_classes)
     if n_classes:

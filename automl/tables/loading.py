@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,19 +15,22 @@ from automl.contract.table import Table
 from automl.cpus import available_cpus
 from automl.errors import InputError
 from automl.tables.deciding import Decision, Roles, decide, measure_field
+from automl.tables.entities import entity_sets, group_numbers, joined_sets
 from automl.tables.fields import DateField
 from automl.tables.inference import numeric_field
-from automl.tables.leaks import leaking_columns
+from automl.tables.leaks import leak_notes, sorts_target
 from automl.tables.problem import Note, Problem, TableOptions
 from automl.tables.schema import Schema
 from automl.tables.sources.opening import SUFFIXES, estimated_bytes, opened
 from automl.tables.sources.source import RawTable, Source
 from automl.tables.target import Target, TargetColumn
-from automl.tables.values import BLANKS, CellError, Values, coded, fold, quoted, take, without
+from automl.tables.totals import ends_in_sums
+from automl.tables.values import CellError, Values, as_text, count_blanks, quoted, take, without
 
 __all__ = ["SUFFIXES", "Reading", "estimated_bytes", "infer_useful", "load_problem", "read_table"]
 
-_NAMES_LISTED = 10
+_NAMES_LISTED, _STRAYS_LISTED = 10, 5
+_REPEATED_ID = "a repeated id"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +50,28 @@ def load_problem(source: Any, options: TableOptions, *, task_hint: str | None = 
     """`source` is a path, "openml:ID" or a DataFrame. `task_hint` is what the metric implies."""
     reading = read_table(source, options, task_hint=task_hint, needs_target=True)
     assert reading.problem is not None
-    _check_features(reading)
+    _check_features(reading.decisions, reading.roles)
     return reading.problem
 
 
-def infer_useful(frame: Any) -> tuple[Schema, tuple[Note, ...]]:
-    """The schema of a frame of features, without its ids, constants and free text."""
-    reading = read_table(frame, TableOptions())
-    fields = tuple(decision.field for decision in reading.decisions.values() if decision.field)
-    _check_features(reading)
-    return Schema(fields), reading.notes
+def infer_useful(
+    frame: Any, y: np.ndarray, n_classes: int, *, grouped: bool
+) -> tuple[Schema, tuple[Note, ...], np.ndarray | None]:
+    """The schema of a frame of features, without its ids, constants and free text.
+
+    Unless the rows are `grouped` already, it also gives the groups that a repeated id makes.
+    """
+    with opened(frame, TableOptions()) as source:
+        loader = _Loader(source, source.read((), None), Roles(None, None, None, None, {}))
+        decisions = loader.decide_all(y, n_classes, find_groups=not grouped)
+    _check_features(decisions, loader.roles)
+    fields = tuple(decision.field for decision in decisions.values() if decision.field)
+    return Schema(fields), tuple(loader.notes), loader.entities
 
 
-def _check_features(reading: Reading) -> None:
-    if not any(decision.field for decision in reading.decisions.values()):
-        ignored = " ".join(note.text for note in _ignored_notes(reading.decisions, reading.roles))
+def _check_features(decisions: Mapping[str, Decision], roles: Roles) -> None:
+    if not any(decision.field for decision in decisions.values()):
+        ignored = " ".join(note.text for note in _ignored_notes(decisions, roles))
         raise InputError(f"No column is left to learn from. {ignored}".strip())
 
 
@@ -88,17 +99,25 @@ class _Loader:
             name: without(values, self.options.missing) for name, values in raw.columns.items()
         }
         self.notes = [Note(text) for text in source.notes]
+        self.entities: np.ndarray | None = None
+        self.blank_targets = 0
 
     def load(self, task_hint: str | None) -> Reading:
-        n_rows = len(self.positions)
+        if ends_in_sums(self.columns, self.conventions):
+            self._keep(np.arange(len(self.positions) - 1))
+            self.notes.append(Note("Left out the last row, which sums up the others."))
+        n_rows, roles = len(self.positions), self.roles
         with self.source.placing_errors(self.positions):
-            encoded = self._target(self.roles.target, task_hint) if self.roles.target else None
-        blank_targets = n_rows - len(self.positions)
+            encoded = self._target(roles.target, task_hint) if roles.target else None
+        y, n_classes = (encoded[1], len(encoded[0].classes)) if encoded else (None, 0)
+        decisions = self.decide_all(y, n_classes, find_groups=not (roles.group or roles.time))
         with self.source.placing_errors(self.positions):
-            decisions = self._decide_all(blank_targets)
-            self.notes += _ignored_notes(decisions, self.roles)
             problem = self._problem(decisions, *encoded) if encoded else None
         return Reading(self.source.facts, n_rows, self.roles, decisions, tuple(self.notes), problem)
+
+    def _keep(self, rows: np.ndarray) -> None:
+        self.columns = {name: take(values, rows) for name, values in self.columns.items()}
+        self.positions = self.positions[rows]
 
     def _target(self, name: str, hint: str | None) -> tuple[Target, np.ndarray]:
         """Encode the target, and leave out the rows that have none."""
@@ -111,12 +130,14 @@ class _Loader:
             conventions=self.conventions,
             from_text=not self.source.typed,
         )
+        if column.task is None and len(strays := column.stray_rows()):
+            raise self._stray_error(name, strays)
         target, y = column.encode(self.options.positive)
         self.notes += _task_notes(target, y, self.options.positive is not None)
         if blanks := int(column.blank.sum()):
             kept = np.flatnonzero(~column.blank)
-            self.columns = {name: take(values, kept) for name, values in self.columns.items()}
-            self.positions = self.positions[kept]
+            self._keep(kept)
+            self.blank_targets = blanks
             self.notes.append(
                 Note(
                     f"Left out {blanks:,} row{'s' * (blanks > 1)} with a blank or infinite target.",
@@ -125,25 +146,66 @@ class _Loader:
             )
         return target, y
 
-    def _decide_all(self, blank_targets: int) -> dict[str, Decision]:
+    def _stray_error(self, name: str, rows: np.ndarray) -> InputError:
+        shown = rows[:_STRAYS_LISTED]
+        cells = as_text(take(self.columns[name], shown)).to_pylist()
+        places = (self.source.place(int(self.positions[row])).lower() for row in shown)
+        listed = ", ".join(f"{quoted(c)} on {at}" for c, at in zip(cells, places, strict=True))
+        more = f" and {len(rows) - len(shown):,} more" * (len(rows) > len(shown))
+        return InputError(
+            f"The target {name!r} has stray values beside its classes: {listed}{more}. Correct "
+            "them, leave their rows out with --missing TEXT, or keep them with --task multiclass."
+        )
+
+    def decide_all(
+        self, y: np.ndarray | None, n_classes: int, *, find_groups: bool
+    ) -> dict[str, Decision]:
+        repeated_ids = self._find_entities() if find_groups else []
+
         def decide_one(name: str) -> Decision:
-            return (
-                Decision(name, blank_targets) if name == self.roles.target else self._decide(name)
-            )
+            if name == self.roles.target:
+                return Decision(name, self.blank_targets)
+            if name in repeated_ids:
+                return Decision(name, count_blanks(self.columns[name]), why_ignored=_REPEATED_ID)
+            return self._decide(name, partial(sorts_target, y, n_classes))
 
         # Short columns are mostly Python's work, which threads do not share.
-        with ThreadPoolExecutor(available_cpus() if len(self.positions) > 50_000 else 1) as pool:
-            decisions = list(pool.map(decide_one, self.columns))
-        for decision in decisions:
+        threads = available_cpus() if len(self.positions) > 50_000 else 1
+        with self.source.placing_errors(self.positions), ThreadPoolExecutor(threads) as pool:
+            decisions = dict(zip(self.columns, pool.map(decide_one, self.columns), strict=True))
+        for decision in decisions.values():
             self._note_strays(decision)
-        return {decision.name: decision for decision in decisions}
+        self.notes += _ignored_notes(decisions, self.roles)
+        return decisions
 
-    def _decide(self, name: str) -> Decision:
+    def _find_entities(self) -> list[str]:
+        """Group the rows by the ids that repeat, and name those columns."""
+        used = []
+        for name, values in self.columns.items():
+            stated = self.roles.types.get(name)
+            if name in (self.roles.target, self.roles.weight) or stated not in (None, "ignored"):
+                continue
+            if (sets := entity_sets(name, values)) is None:
+                continue
+            if self.entities is not None and not stated:
+                sets = joined_sets(self.entities, sets)
+            if stated or sets is None:
+                text = f"Rows with the same {name!r} may fall on both sides of a split, which "
+                self.notes.append(
+                    Note(f"{text}can flatter scores. --group prevents it.", "warning")
+                )
+                continue
+            used.append(name)
+            self.entities = sets
+            self.notes.append(Note(f"Rows with the same {name!r} stay on one side of each split."))
+        return used
+
+    def _decide(self, name: str, sorts: Callable[[np.ndarray], bool]) -> Decision:
         stated = self.roles.types.get(name)
         if name in (self.roles.group, self.roles.weight):
             stated = "ignored"
         is_first = name == next(iter(self.columns))
-        return decide(name, self.columns[name], self.conventions, stated, is_first)
+        return decide(name, self.columns[name], self.conventions, stated, is_first, sorts)
 
     def _note_strays(self, decision: Decision) -> None:
         if decision.stray_words:
@@ -158,20 +220,14 @@ class _Loader:
         schema = Schema(fields, missing=tuple(self.options.missing))
         arrays = [array for decision in decisions.values() for array in decision.arrays]
         table = Table(schema.columns, ColumnCells(arrays))
-        leaks = leaking_columns(table, y, len(target.classes))
-        self.notes[:0] = [
-            Note(
-                f"Likely leak: column {name!r} alone gives the target almost exactly. If it is "
-                "not known at the time of predicting, leave it out with --drop.",
-                "warning",
-            )
-            for name in dict.fromkeys(schema.sources[index] for index in leaks)
-        ]
+        remedy = "leave it out with --drop"
+        self.notes[:0] = leak_notes(table, schema.sources, y, len(target.classes), remedy)
         roles = self.roles
         weights = self._weights(roles.weight) if roles.weight else None
-        groups = self._groups(roles.group) if roles.group else None
+        groups = self._groups(roles.group) if roles.group else self.entities
         times = self._times(roles.time) if roles.time else None
-        return Problem(table, y, schema, target, weights, groups, times, tuple(self.notes))
+        notes, inferred = tuple(self.notes), self.entities is not None
+        return Problem(table, y, schema, target, weights, groups, times, notes, inferred)
 
     def _weights(self, name: str) -> np.ndarray:
         values = self.columns[name]
@@ -186,10 +242,7 @@ class _Loader:
 
     def _groups(self, name: str) -> np.ndarray:
         """Rows with a blank group may belong together, so they make one group."""
-        cells, numbering = coded(self.columns[name]), {"": 0}
-        keys = ("" if key in BLANKS else key for key in map(fold, cells.labels))
-        lookup = [numbering.setdefault(key, len(numbering)) for key in keys]
-        found, groups = np.unique(np.array([*lookup, 0])[cells.codes], return_inverse=True)
+        found, groups = np.unique(group_numbers(self.columns[name]), return_inverse=True)
         blank = " Rows where it is blank make one group." if found[0] == 0 else ""
         self.notes.append(
             Note(f"{name!r} gives {len(found):,} groups, and is not a feature.{blank}")

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from difflib import get_close_matches
 
 from automl.errors import InputError, unknown_name
 from automl.tables.values import fold
+
+_MOST_LISTED = 50
 
 
 def numbered_name(position: int) -> str:
@@ -23,8 +26,46 @@ def check_unique(names: Sequence[str]) -> None:
         )
 
 
+def split_names(wanted: Iterable[object], names: Sequence[str]) -> list[str]:
+    """`a,b` stands for two names, unless a column is called that."""
+    return [
+        part
+        for name in map(str, wanted)
+        for part in (
+            filter(None, map(str.strip, name.split(",")))
+            if "," in name and fold(name) not in map(fold, names)
+            else [name]
+        )
+    ]
+
+
 def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[int]:
     """Each name's position. Case and stray spaces count only where they tell columns apart."""
+    return _find(wanted, names, lambda lacking, _: unknown_name("column", lacking[0], names))
+
+
+def find_inputs(inputs: Iterable[str], names: Sequence[str]) -> list[int]:
+    """As `find_columns`, for the columns that a model needs."""
+    return _find(inputs, names, _lacking_inputs)
+
+
+def _lacking_inputs(lacking: list[str], spare: dict[str, str]) -> InputError:
+    def described(name: str) -> str:
+        near = get_close_matches(fold(name), spare, 1, 0.7)
+        return f"{name!r} (is it {spare[near[0]]!r}?)" if near else repr(name)
+
+    count = "a column" if len(lacking) == 1 else f"{len(lacking):,} columns"
+    more = f" and {len(lacking) - _MOST_LISTED:,} more" * (len(lacking) > _MOST_LISTED)
+    listed = ", ".join(map(described, lacking[:_MOST_LISTED]))
+    return InputError(f"The table lacks {count} that the model needs: {listed}{more}.")
+
+
+def _find(
+    wanted: Iterable[str],
+    names: Sequence[str],
+    error: Callable[[list[str], dict[str, str]], InputError],
+) -> list[int]:
+    """`error` gets the names that are lacking, and the unused columns by their folded names."""
     wanted, positions = list(wanted), {name: place for place, name in enumerate(names)}
     if len(positions) < len(names):
         asked = set(wanted)
@@ -34,10 +75,10 @@ def find_columns(wanted: Iterable[str], names: Sequence[str]) -> list[int]:
         for name in positions.keys() - set(wanted):
             unclaimed.setdefault(fold(name), []).append(positions[name])
         for name in absent:
-            found = unclaimed.pop(fold(name), [])
-            if len(found) != 1:
-                raise unknown_name("column", name, names)
-            positions[name] = found[0]
+            if len(unclaimed.get(fold(name), [])) == 1:
+                positions[name] = unclaimed.pop(fold(name))[0]
+        if lacking := [name for name in absent if name not in positions]:
+            raise error(lacking, {key: names[places[0]] for key, places in unclaimed.items()})
     return [positions[name] for name in wanted]
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,9 +18,14 @@ from automl.tables.values import (
     spellings,
 )
 
-_CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|Rs\.?)"
+_CURRENCY_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|Rs\.?"
+_CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCY_CODES})"
+# Python's own patterns have no class for currency signs.
+_MONEY = f"(?:[A-Z]{{0,2}}[$£¥\u20a0-\u20c0]|{_CURRENCY_CODES})"
+#: How a spreadsheet's accounting format shows 0: a dash beside a currency, or between spaces.
+ACCOUNTING_ZERO = re.compile(rf"^(?: *{_MONEY} *- *| *- *{_MONEY} *| +- {{1,5}}|- {{3}})$")
 _PARTS = (
-    rf"^(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY}?) ?(?P<inner>[-+(]?)"
+    rf"^(?P<before>[-+(]?) ?(?P<currency>{_CURRENCY}?) *(?P<inner>[-+(]?)"
     r"(?P<digits>[.,]?\d(?:[\d.,' ]*\d)?\.?)(?P<exponent>(?:[eE][-+]?\d+)?)"
     r" ?(?P<unit>(?:[A-Za-z$%\x{80}-\x{10ffff}][^\s()-]*)?)(?P<after>[-)]?)$"
 )
@@ -27,6 +33,8 @@ _MINUS_SIGNS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _OTHER_MARK = {".": ",", ",": "."}
 USUAL_BLANKS = ["", " ", "NA", "N/A", "n/a", "?", "null", "NULL", "None", "#N/A"]
 _PROBED_CELLS = 64
+#: How many times nearer to the learnt percentages one reading must be than the other.
+_CLEARLY_NEARER = 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +45,9 @@ class NumberFormat:
     #: Whether the other mark is known to set off thousands.
     grouped: bool = False
     unit: str = ""
+    #: The sizes of the percentages that were learnt, as fractions. 0 if bare fractions were too.
+    smallest: float = 0
+    largest: float = 0
 
 
 def plain_numbers(text: pa.Array | pa.ChunkedArray, decimal: str | None = ".") -> np.ndarray | None:
@@ -60,14 +71,43 @@ def plain_numbers(text: pa.Array | pa.ChunkedArray, decimal: str | None = ".") -
 def parse_numbers(name: str, text: pa.ChunkedArray, form: NumberFormat) -> np.ndarray:
     """float64, with NaN for blanks and words. Digits that make no number are an error."""
     plain = plain_numbers(text, form.decimal)
-    return NumberReadings(text).numbers(name, form) if plain is None else plain
+    return (
+        NumberReadings(text).numbers(name, form)
+        if plain is None
+        else as_fractions(name, plain, form)
+    )
+
+
+def as_fractions(name: str, bare: np.ndarray, form: NumberFormat) -> np.ndarray:
+    """Numbers that lost their % sign: 5 and 0.05 are both 5% if the learnt sizes say so."""
+    if form.unit != "%":
+        return bare
+    sizes = np.where(np.isfinite(bare), np.abs(bare), 0.0)
+    are_fractions, are_points = sizes <= 1, np.zeros(len(bare), bool)
+    if form.largest:
+        with np.errstate(divide="ignore"):
+            as_fraction, as_points = (
+                np.maximum(form.smallest / reading, reading / form.largest).clip(1)
+                for reading in (sizes, sizes / 100)
+            )
+        are_fractions = as_fraction * _CLEARLY_NEARER <= as_points
+        are_points = as_points * _CLEARLY_NEARER <= as_fraction
+    if not (settled := are_fractions | are_points).all():
+        number = float(bare[row := int(settled.argmin())])
+        raise CellError(
+            name,
+            row,
+            f"the column holds percentages, and {number:g} may be {number:g}% or "
+            f"{number * 100:g}%. Write its cells with the % sign.",
+        )
+    return np.where(are_points, bare / 100, bare)
 
 
 class NumberReadings:
     """Each distinct cell of a column, read with a decimal point and with a decimal comma."""
 
     def __init__(self, text: pa.ChunkedArray) -> None:
-        self.cells, self.rows = spellings(text)
+        self.cells, self.rows = spellings(text, ACCOUNTING_ZERO.pattern)
         self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
         self.has_digit = matches(self.cells, r"\d") & ~self.blank
         cells = pc.replace_substring_regex(self.cells, _MINUS_SIGNS, "-")
@@ -104,7 +144,16 @@ class NumberReadings:
         decimal = next(iter(proven)) if len(proven) == 1 else usual.decimal
         trusted = len(proven) == 1 or (usual.grouped and not proven)
         grouped = trusted and decimal and matches(self.digits, f"[{_OTHER_MARK[decimal]}]").any()
-        return NumberFormat(decimal, bool(grouped), self._unit())
+        unit = self._unit()
+        sizes = self._percentage_sizes(decimal or ".") if unit == "%" else ()
+        return NumberFormat(decimal, bool(grouped), unit, *sizes)
+
+    def _percentage_sizes(self, decimal: str) -> tuple[float, float]:
+        sizes = np.abs(np.where(self.ambiguous, self.by_mark[decimal], self.either)) / 100
+        counted = np.isfinite(sizes) & (sizes > 0)
+        if not is_among(self.units.filter(counted), ["%"]).all():
+            return 0, 0
+        return float(sizes[counted].min()), float(sizes[counted].max())
 
     def _unit(self) -> str:
         units = self.units.filter(self.is_number & (self.either != 0))
@@ -118,7 +167,7 @@ class NumberReadings:
         """Which cells are numbers in this column's unit."""
         bare = is_among(self.units, [""])
         fits = np.asarray(pc.equal(self.units, form.unit))
-        if form.unit == "%":  # a bare 0.12 is 12%, but a bare 12 may be either
+        if form.unit == "%" and not form.largest:  # a bare 0.12 is 12%, but 12 may be either
             bare = bare & (np.abs(self.either) <= 1)
         elif not form.unit:
             currency = matches(self.units, f"^{_CURRENCY}$")
@@ -145,7 +194,12 @@ class NumberReadings:
                 "may have a decimal mark or a thousands mark. "
                 "Say which is the decimal mark with --decimal . or --decimal ,",
             )
-        return np.where(is_among(self.units, ["%"]), numbers / 100, numbers)[self.rows]
+        if form.unit != "%":
+            return numbers[self.rows]
+        numbers, marked = numbers[self.rows], is_among(self.units, ["%"])[self.rows]
+        return np.where(
+            marked, numbers / 100, as_fractions(name, np.where(marked, 0, numbers), form)
+        )
 
     def _refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
         if faulty.any():

@@ -58,6 +58,8 @@ class Problem:
     groups: np.ndarray | None = None
     times: np.ndarray | None = None
     notes: tuple[Note, ...] = ()
+    #: Whether `groups` come from a repeated id, and not from the user.
+    groups_inferred: bool = False
 
     @property
     def task(self) -> Task:

@@ -16,7 +16,7 @@ from automl.errors import InputError
 from automl.tables.fields import Field, NumericField, field_from_json, field_to_json
 from automl.tables.inference import Conventions, infer_field
 from automl.tables.limits import MOST_COLUMNS
-from automl.tables.names import check_unique, find_columns
+from automl.tables.names import check_unique, find_inputs
 from automl.tables.values import Values, as_values, frame_values, without
 
 VERSION = 1
@@ -109,13 +109,15 @@ class Schema:
 
     @cached_property
     def _takes_plain_numbers(self) -> bool:
-        return not self.missing and all(isinstance(field, NumericField) for field in self.fields)
+        return not self.missing and all(
+            isinstance(field, NumericField) and field.format.unit != "%" for field in self.fields
+        )
 
     def _apply_to_frame(self, frame: Any, counts: Counter[str] | None) -> Table:
         if not self.named:
             self._check_width(frame.shape[1])
         elif (names := _names_of(frame)) != self.inputs:
-            frame = frame.iloc[:, find_columns(self.inputs, names)]
+            frame = frame.iloc[:, find_inputs(self.inputs, names)]
         if self._takes_plain_numbers and (matrix := _shared_matrix(frame)) is not None:
             return self._wrap(matrix, counts)
         return self.read(frame_values(frame), counts)

@@ -9,18 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from automl.errors import InputError
 from automl.tables.fields import CategoricalField, DateField, Field, NumericField
 from automl.tables.inference import proven_conventions
-from automl.tables.names import find_columns, numbered_name
+from automl.tables.names import find_inputs, numbered_name
 from automl.tables.numbers import NumberFormat
 from automl.tables.out_of_core import stream_problem
 from automl.tables.problem import TableOptions
 from automl.tables.schema import Schema
 from automl.tables.sources.opening import opened
 from automl.tables.sources.source import Batch, Source
-from automl.tables.values import Values, as_values, is_text, without
+from automl.tables.values import Values, as_text, as_values, is_text, without
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -71,7 +72,7 @@ def _places(schema: Schema, source: Source) -> list[int]:
             if schema.inputs[0] not in map(numbered_name, range(len(source.names) + width))
             else f"The file has too few columns: the model needs {schema.inputs[-1]!r}."
         )
-    return find_columns(schema.inputs, source.names)
+    return find_inputs(schema.inputs, source.names)
 
 
 def _as_written(schema: Schema, columns: Sequence[Values], source: Source) -> list[Field]:
@@ -124,6 +125,10 @@ def _converted(field: Field, values: Values, stored: pa.ChunkedArray) -> Any:
     if isinstance(field, DateField):
         microseconds = np.round(field.seconds(values) * 1e6)
         return pa.array(microseconds, from_pandas=True).cast(pa.int64()).view(pa.timestamp("us"))
+    if isinstance(field, NumericField) and field.format.unit == "%":
+        # The schema would have to guess again at a bare fraction.
+        points = as_text(np.round(field.numbers(values) * 100.0, 12))
+        return pc.binary_join_element_wise(points, "%", "")
     if isinstance(field, NumericField):
         return field.numbers(values)
     return values if is_text(values) else stored

@@ -28,7 +28,7 @@ from automl.tables.inference import (
     sample,
 )
 from automl.tables.limits import MOST_CLASSES, check_classes
-from automl.tables.numbers import plain_numbers
+from automl.tables.numbers import ACCOUNTING_ZERO, plain_numbers
 from automl.tables.values import (
     BLANKS_AMONG_NUMBERS,
     CellError,
@@ -40,11 +40,15 @@ from automl.tables.values import (
     coded,
     fold,
     is_text,
+    matches,
     quoted,
+    take,
 )
 
 _NO_NUMBER = BLANKS_AMONG_NUMBERS | {"inf", "+inf", "-inf", "infinity", "-infinity"}
 _FEW_LABELS = 100
+_TINY_CLASS, _LARGE_CLASS, _STRAY_SHARE = 3, 10, 0.05
+_DASH = "^ *[-\N{EN DASH}\N{EM DASH}] *$"
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|label|category|type|digit|cluster)(_?id)?$")
 _POSITIVE_WORDS = TRUE_WORDS | {"positive", "pos"}
 _NEGATIVE_WORDS = FALSE_WORDS | {"negative", "neg"}
@@ -127,6 +131,31 @@ class TargetColumn:
         else:
             self.labels, self.codes = self._classes(values)
             self.blank = self.codes < 0
+        may_be_amounts = self.numbers is not None and (self.is_regression or not wanted)
+        if may_be_amounts and self.blank.any() and not np.any(self.numbers == 0):
+            self._refuse_dashes(values)
+
+    def _refuse_dashes(self, values: Values) -> None:
+        """Among amounts that are never 0, leaving out the dashes might leave out every zero."""
+        rows = np.flatnonzero(self.blank)
+        if (dashes := matches(as_text(take(values, rows)), _DASH)).any():
+            raise CellError(
+                self.name,
+                int(rows[dashes.argmax()]),
+                "a dash may be zero or no value. Write 0 where it is zero, or leave these rows "
+                f"out with --missing={as_text(take(values, rows[dashes][:1]))[0].as_py().strip()}",
+            )
+
+    def stray_rows(self) -> np.ndarray:
+        """The rows of tiny classes, if one has a single row and all the others are far larger."""
+        if self.is_regression:
+            return np.arange(0)
+        counts = Coded(self.labels, self.codes).counts()
+        tiny, large = counts <= _TINY_CLASS, counts >= _LARGE_CLASS
+        is_clear = (tiny | large).all() and large.sum() > 1
+        if not (is_clear and 1 in counts and counts[tiny].sum() <= _STRAY_SHARE * counts.sum()):
+            return np.arange(0)
+        return np.flatnonzero(tiny[self.codes] & ~self.blank)
 
     def encode(self, positive: Any = None) -> tuple[Target, np.ndarray]:
         kept = ~self.blank
@@ -157,7 +186,9 @@ class TargetColumn:
     def _classes(self, values: Values) -> tuple[list[Any], np.ndarray]:
         """The commonest spelling of each class, and each row's place among them or -1."""
         cells = coded(values)
-
+        if self.numbers is not None:
+            zeroed = ["0" if ACCOUNTING_ZERO.match(str(cell)) else cell for cell in cells.labels]
+            cells = Coded(zeroed, cells.codes)
         used = labels_by_use(cells)
         if len(used) > 10 * MOST_CLASSES:  # too many for folding to help
             check_classes(self.name, len(used))

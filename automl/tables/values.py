@@ -177,12 +177,17 @@ def coded(values: Values) -> Coded:
     return _from_dictionary(encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks())
 
 
-def spellings(text: pa.ChunkedArray) -> tuple[pa.Array, np.ndarray]:
-    """The distinct cells, trimmed and in plain characters, and each row's position in them."""
+def spellings(text: pa.ChunkedArray, zero: str = "") -> tuple[pa.Array, np.ndarray]:
+    """The distinct cells, trimmed and in plain characters, and each row's position in them.
+
+    Cells that match the pattern `zero` before they are trimmed become 0.
+    """
     encoded = text.fill_null("").dictionary_encode().combine_chunks()
     distinct = encoded.dictionary.cast(pa.string())
     if not pc.all(pc.string_is_ascii(distinct), min_count=0).as_py():
         distinct = pc.utf8_normalize(distinct, "NFKC")
+    if zero and pc.any(pc.match_substring(distinct, "-")).as_py():
+        distinct = pc.replace_substring_regex(distinct, zero, "0")
     return pc.utf8_trim(distinct, " \t\r\n\0"), encoded.indices.to_numpy()
 
 

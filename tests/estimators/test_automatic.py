@@ -13,6 +13,8 @@ import automl
 X = np.random.default_rng(0).normal(size=(200, 3))
 AMOUNTS = 1000 * (X @ [3, 0, -1]) + 50_000
 LABELS = np.where(X[:, 0] > 0.8, "fraud", "ok")
+# These labels follow from one column, as a leak would.
+pytestmark = pytest.mark.filterwarnings("ignore:Likely leak")
 QUICK = {"algorithms": ["baseline", "ridge"], "trials": 3, "folds": 3}
 
 
@@ -100,3 +102,19 @@ def test_it_works_in_a_grid_search_over_a_pipeline():
 def test_a_wrong_setting_is_explained(options, message):
     with pytest.raises(automl.InputError, match=message):
         automl.AutoClassifier(**options).fit(X, LABELS)
+
+
+@pytest.mark.parametrize(
+    ("search", "y"), [(automl.AutoClassifier, LABELS), (automl.AutoRegressor, AMOUNTS)]
+)
+def test_a_target_left_in_the_features_is_warned_of(search, y):
+    with pytest.warns(UserWarning, match="Likely leak: column 'outcome'.*out of X"):
+        model = search(**QUICK).fit(pd.DataFrame({"x": X[:, 1], "outcome": y}), y)
+    assert "Likely leak" in model.notes_[0]
+
+
+def test_a_repeated_id_groups_the_rows():
+    frame = pd.DataFrame({"x": X[:, 1], "patient_id": np.arange(200) // 4})
+    with pytest.warns(UserWarning, match="patient_id"):
+        model = automl.AutoRegressor(**QUICK).fit(frame, AMOUNTS)
+    assert model.records_.datasets[0].split_kind == "grouped"

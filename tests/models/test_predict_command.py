@@ -92,9 +92,9 @@ def test_a_file_named_by_its_descriptor_is_added_to_and_not_replaced(predict, ne
 def test_a_bad_cell_far_down_is_placed_and_the_earlier_output_survives(predict, new):
     new.write_text("age,city,spend\n" + "30,Oslo,1.000000001\n" * 600_000 + "3-4-5,Oslo,1\n")
     out = new.with_name("scored.csv")
-    out.write_text("last month's")
+    out.write_text("prediction\n7\n")
     status, _, message = predict(new, "--out", out)
-    assert (status, out.read_text()) == (2, "last month's")
+    assert (status, out.read_text()) == (2, "prediction\n7\n")
     assert "600002" in message.replace(",", "")
     assert "'age'" in message
     assert sorted(os.listdir(new.parent)) == ["new.csv", "run", "scored.csv"]
@@ -120,3 +120,36 @@ def test_an_absent_column_is_named(predict, new):
     status, _, message = predict(new)
     assert status == 2
     assert "'city'" in message
+
+
+def test_every_absent_column_is_listed_with_a_near_name_only_if_there_is_one(predict, new):
+    new.write_text("age,spent,id\n30,1,7\n")
+    assert "2 columns that the model needs: 'city', 'spend' (is it 'spent'?)." in predict(new)[2]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"SQLite format 3\0\xff\xfe",
+        b"PAR1 cut short",
+        b"age,city,spend,churn\n30,Oslo,1,left\n",
+        b"age,city,spend,prediction\n30,Oslo,1,left\n",
+        b"prediction,my remarks\nleft,call her\n",
+    ],
+)
+def test_it_replaces_no_file_but_predictions(predict, new, content):
+    out = new.with_name("other.csv")
+    out.write_bytes(content)
+    status, _, message = predict(new, "--out", out)
+    assert (status, out.read_bytes()) == (2, content)
+    assert "not a file of predictions" in message
+
+
+@pytest.mark.parametrize("name", ["scored.csv", "scored.parquet"])
+def test_it_replaces_an_empty_file_and_earlier_predictions(predict, new, name):
+    out = new.with_name(name)
+    out.touch()
+    for keep in ("age", "city", "age,city,spend", "age,city,spend"):
+        assert predict(new, "--out", out, "--keep", keep)[0] == 0
+    scored = pd.read_csv(out) if name.endswith("csv") else pd.read_parquet(out)
+    assert list(scored)[:4] == ["age", "city", "spend", "prediction"]

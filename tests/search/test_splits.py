@@ -148,7 +148,7 @@ def test_times_and_groups_hold_together():
     for train, test in all_pairs(split(np.zeros(600), times=times, groups=groups)):
         assert times[train].max() < times[test].min()
         assert not set(groups[train]) & set(groups[test])
-    with pytest.raises(InputError, match="no new group"):
+    with pytest.raises(InputError, match=r"no new group.*leave out --group"):
         split(np.zeros(600), times=times, groups=times % 4)
 
 

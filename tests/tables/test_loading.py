@@ -62,7 +62,7 @@ def test_real_features_are_kept(name, cells):
 
 
 def test_features_alone():
-    schema, notes = infer_useful(BASE.assign(id=range(N)))
+    schema, notes, _ = infer_useful(BASE.assign(id=range(N)), BASE.x.to_numpy(), 0, grouped=False)
     assert (schema.inputs, notes[0].text[:12]) == (("x", "y"), "Ignored 'id'")
 
 
@@ -177,3 +177,91 @@ def test_inspect_shows_odd_names_as_they_are(save, capsys):
     assert invoke(["inspect", path]) == 0
     shown = capsys.readouterr().out
     assert all(f"\n{name} " in shown for name in names)
+
+
+AMOUNTS = np.where(np.arange(N) % 3, 0, random.integers(1, 5000, N))
+
+
+@pytest.mark.parametrize(
+    ("zero", "amount"),
+    [
+        (" -   ", " {:,.2f} "),
+        (" - ", " {:,} "),
+        (" $-   ", " ${:,.2f} "),
+        ("$ -", "$  {}"),
+        (" -   € ", " {} € "),
+    ],
+)
+@pytest.mark.parametrize("amounts", [AMOUNTS, AMOUNTS[::-1], AMOUNTS % 4 * 25])
+def test_an_accounting_dash_is_zero(zero, amount, amounts, save):
+    cells = [amount.format(number) if number else zero for number in amounts]
+    path = save(BASE.assign(paid=cells, y=cells).to_csv(index=False))
+    problem = load(path, task="regression")
+    assert problem.y.tolist() == problem.table.column(1).tolist() == amounts.tolist()
+    assert len(load(path).y) == N
+
+
+def test_a_bare_dash_in_a_target_without_zeros_stops(save):
+    cells = [str(number or "-") for number in AMOUNTS]
+    path = save(BASE.assign(y=cells).to_csv(index=False))
+    with pytest.raises(InputError, match=r"Line 3, column 'y': a dash may be zero.*--missing=-"):
+        load(path)
+    assert len(load(path, missing=("-",)).y) == N / 3
+    assert len(load(save(BASE.assign(y=["0", *cells[1:]]).to_csv(index=False))).y) == N / 3
+
+
+@pytest.mark.parametrize(
+    ("footer", "rows"),
+    [
+        (";{n};{y}", N),
+        ("All shops;{n};{y}", N),
+        (";;{y}\n;;\nSource: CRM;;", N),
+        ("Grand Total;;7,5\n;;\nask Sales;;\nor Finance;;", N),
+        ("new;99999;99999,5", N + 1),
+    ],
+)
+def test_a_totals_row_is_left_out(footer, rows, save):
+    frame = pd.DataFrame({"shop": np.resize(["a", "b"], N), "n": AMOUNTS, "y": AMOUNTS + 0.25})
+    footer = footer.format(n=frame.n.sum(), y=str(frame.y.sum()).replace(".", ","))
+    assert len(load(save(frame.to_csv(index=False, sep=";", decimal=",") + footer)).y) == rows
+
+
+@pytest.mark.parametrize(
+    ("y", "kept"),
+    [
+        (np.arange(N) + random.normal(size=N), True),
+        (random.permutation(BASE.y), True),
+        (np.sort(BASE.x), False),
+        (np.repeat(list("bca"), N // 3), False),
+    ],
+)
+def test_a_column_that_counts_is_kept_unless_it_gives_the_targets_order(y, kept):
+    frame = BASE.assign(dose=np.arange(N) + 1, y=y)
+    for rows in (frame, frame.sample(frac=1, random_state=0)):
+        assert ("dose" in load(rows).schema.inputs) == kept
+    assert "dose" not in load(frame[["dose", "x", "y"]]).schema.inputs
+
+
+def test_stray_target_cells_are_named_with_their_lines(save):
+    path = save(BASE.assign(y=["frod", "fraud", "unknown", *BASE.y[3:]]).to_csv(index=False))
+    with pytest.raises(InputError, match="'frod' on line 2, 'unknown' on line 4"):
+        load(path)
+    assert load(path, task="multiclass").n_classes == 4
+    assert load(path, missing=("frod", "unknown")).task == "binary"
+
+
+@pytest.mark.parametrize("sizes", [(10, 10, 2), (60, 30, 12, 6, 3, 1)])
+def test_rare_classes_are_no_strays(sizes):
+    y = np.repeat(list("abcdef")[: len(sizes)], sizes)
+    assert load(BASE[: len(y)].assign(y=y)).n_classes == len(sizes)
+
+
+def test_commas_part_the_names_to_drop_unless_a_column_has_them():
+    frame = BASE.assign(**{name: random.random(N) for name in ("a", "b", "a,b")})
+    assert load(frame, drop=("a,b",)).schema.inputs == ("x", "a", "b")
+    assert load(frame, drop=("b, a",)).schema.inputs == ("x", "a,b")
+
+
+def test_a_folder_is_called_one(tmp_path):
+    with pytest.raises(InputError, match="is a folder"):
+        load(tmp_path)

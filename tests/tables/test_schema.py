@@ -49,7 +49,7 @@ def test_columns_are_found_by_name_and_rows_keep_their_order(frame):
         schema.apply(other).dense(), schema.apply(frame).dense()[[2, 0, 1]]
     )
     pd.testing.assert_frame_equal(other, before)
-    with pytest.raises(InputError, match="no column 'price'"):
+    with pytest.raises(InputError, match="model needs: 'price'"):
         schema.apply(frame.drop(columns="price"))
 
 

@@ -65,7 +65,7 @@ def test_a_file_without_a_header(score):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("n,x,day\n1,2,\n", "no column 'city'"),
+        ("n,x,day\n1,2,\n", "model needs: 'city'"),
         ("1,2,Oslo,1970-01-01\n", "no header"),
         ("n,x,city,day\n1,2,Oslo,\n\n1,2 or 3,Oslo,\n", "Line 4, column 'x'"),
         ("n,x,city,day\n1,2,Oslo,01/02/1970\n", "Line 2, column 'day'.*--day-first"),

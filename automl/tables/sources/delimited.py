@@ -123,8 +123,9 @@ class DelimitedSource(GridSource):
         except ValueError:
             return None
         last_cells = last_line.decode(self.encoding).replace('"', "").split(self.delimiter)
-        has_totals = TOTAL.fullmatch(fold(next(filter(str.strip, last_cells), "")))
-        return None if has_totals else columns
+        filled = list(filter(str.strip, last_cells))
+        has_footer = len(filled) < 2 or TOTAL.fullmatch(fold(filled[0]))
+        return None if has_footer else columns
 
     def _arrow_tables(self, skipped_lines: int) -> Iterator[pa.Table]:
         reading = pyarrow.csv.ReadOptions(

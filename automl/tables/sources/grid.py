@@ -23,6 +23,8 @@ from automl.tables.values import Values, count_blanks, fold
 _HEAD_ROWS, _HEAD_CELLS = 200, 500_000
 _MANY_AMOUNTS = 200
 _BATCH_CELLS = 500_000
+_FOOTER_ROWS = 10
+_REMARK = re.compile(r"(?i)(data )?(sources?|notes?|quelle|fuente|exported|generated)\b.*: ")
 TOTAL = re.compile(
     r"((grand|column) )?(totals?|sum|summe|gesamt|totale|totaal|average|итого|合计|合計):?"
 )
@@ -111,7 +113,7 @@ class GridSource(Source):
                 last, empty_rows = Batch(batch.table[:end], batch.positions[:end]), []
             if end < len(batch.table):
                 empty_rows.append(Batch(batch.table[end:], batch.positions[end:]))
-        for held in [self._without_totals(last)] if last else empty_rows:
+        for held in [self._without_footer(last)] if last else empty_rows:
             yield held.select(names)
 
     def _without_repeated_headers(self, batch: Batch) -> Batch:
@@ -126,12 +128,30 @@ class GridSource(Source):
             self._note("Left out the rows that repeat the header.")
         return batch.filter(~repeats)
 
+    def _without_footer(self, last: Batch) -> Batch:
+        """Without a totals row and the lone cells below it, or else without closing remarks."""
+        kept = last
+        for end in range(len(last.table), max(1, len(last.table) - _FOOTER_ROWS), -1):
+            above = Batch(last.table[:end], last.positions[:end])
+            if (shorter := self._without_totals(above)) is not above:
+                kept = shorter
+                break
+            cells = (column[-1].as_py().strip() for column in above.table.columns)
+            filled = list(islice(filter(None, cells), 2))
+            if len(filled) > 1 or len(self.names) == 1:
+                break
+            if len(kept.table) == end and (_REMARK.match(filled[0]) if filled else True):
+                kept = Batch(last.table[: end - 1], last.positions[: end - 1])
+        if len(kept.table) < len(last.table) and end < len(last.table):
+            self._note("Left out the remarks below the table.")
+        return kept
+
     def _without_totals(self, last: Batch) -> Batch:
         for column in last.table.columns:
             if cell := column[-1].as_py().strip():
                 is_level = pc.any(pc.equal(column[:-1], column[-1])).as_py()
                 if TOTAL.fullmatch(fold(cell)) and not is_level and self._only_sums(last.table):
-                    self._note(f"Left out the last row, {cell!r}, which sums up the others.")
+                    self._note(f"Left out the row {cell!r}, which sums up the others.")
                     return Batch(last.table[:-1], last.positions[:-1])
                 break
         return last

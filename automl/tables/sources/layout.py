@@ -12,6 +12,7 @@ from typing import NamedTuple
 from automl.errors import InputError
 from automl.tables.limits import check_columns
 from automl.tables.names import numbered_name
+from automl.tables.numbers import ACCOUNTING_ZERO
 from automl.tables.values import BLANKS_AMONG_NUMBERS, fold, tidy
 
 #: How far down a header is looked for.
@@ -82,7 +83,7 @@ def _is_blank(cell: str) -> bool:
 
 
 def _is_value(cell: str) -> bool:
-    return len(cell) < 50 and _VALUE.fullmatch(cell.strip()) is not None
+    return len(cell) < 50 and bool(_VALUE.fullmatch(cell.strip()) or ACCOUNTING_ZERO.match(cell))
 
 
 def _usual_width(rows: Sequence[Row]) -> int:

@@ -59,6 +59,8 @@ def _explaining(path: object) -> Iterator[None]:
 def _format_of(path: Path) -> str:
     if not path.exists():
         raise InputError(f"There is no file {str(path)!r}.")
+    if path.is_dir():
+        raise InputError(f"{str(path)!r} is a folder. Name a file in it.")
     if not path.is_file():
         raise InputError(f"{path} is not a plain file. A table is read more than once.")
     with path.open("rb") as file:
