@@ -127,7 +127,7 @@ LEARNERS = {
         {
             **_BOOSTING,
             "learning_rate": None,
-            "max_depth": 6,
+            "max_depth": None,
             "reg_lambda": 1.0,
             "min_child_weight": 0.0,
             "colsample_bytree": 1.0,

@@ -5,7 +5,9 @@ from math import inf
 
 import catboost
 import chimeraboost
+import numpy as np
 import pytest
+from sklearn.base import clone
 
 from tests.benchmarks.trees import cases
 
@@ -15,41 +17,51 @@ found = cases.geometric_means(
 )
 
 
-def fit_peer(peer, case, categorical):
+def measure(model, case, **options):
     began = time.perf_counter()
-    peer.fit(case.train, case.target, cat_features=categorical or None)
-    return time.perf_counter() - began, case.error(peer)
+    model.fit(case.train, case.target, **options)
+    return time.perf_counter() - began, case.error(model)
+
+
+def measure_all(case, threads):
+    """The seconds and the error of `cat_style`, CatBoost and ChimeraBoost."""
+    names = case.categorical
+    categorical = [case.train.columns.get_loc(name) for name in names] or None
+    kind = case.choose(chimeraboost.ChimeraBoostClassifier, chimeraboost.ChimeraBoostRegressor)
+    chimera = kind(thread_count=threads, random_state=0)
+    kind = case.choose(catboost.CatBoostClassifier, catboost.CatBoostRegressor)
+    cat = kind(thread_count=threads, verbose=0, allow_writing_files=False)
+    ours = case.ours("cat_style", n_jobs=threads)
+
+    # Both load their kernels on first use.
+    brief = case._replace(train=case.train[:3000], target=case.target[:3000])
+    measure(ours, brief)
+    measure(clone(chimera).set_params(n_estimators=5), brief, cat_features=categorical)
+    coded = case.converted(lambda rows: rows.assign(**{n: rows[n].cat.codes for n in names}))
+    return [
+        measure(ours, case),
+        measure(cat, coded, cat_features=categorical),
+        measure(chimera, case, cat_features=categorical),
+    ]
 
 
 @pytest.mark.parametrize("threads", [1, 2])
 @pytest.mark.parametrize("name", [*cases.SMALL, *cases.LARGE])
 def test_defaults(benchmark, request, found, name, threads):
-    case = cases.load_case(name, request)
-    names = case.categorical
-    categorical = [case.train.columns.get_loc(name) for name in names]
-    model = case.ours("cat_style", n_jobs=threads)
-    model.fit(case.train[:300], case.target[:300])
-    benchmark.pedantic(model.fit, (case.train, case.target))
-
-    kinds = (chimeraboost.ChimeraBoostClassifier, chimeraboost.ChimeraBoostRegressor)
-    # ChimeraBoost loads its kernels on first use.
-    brief = case._replace(train=case.train[:3000], target=case.target[:3000])
-    fit_peer(case.choose(*kinds)(thread_count=threads, n_estimators=5), brief, categorical)
-    chimera = fit_peer(case.choose(*kinds)(thread_count=threads, random_state=0), case, categorical)
-    kind = case.choose(catboost.CatBoostClassifier, catboost.CatBoostRegressor)
-    coded = case.converted(lambda rows: rows.assign(**{n: rows[n].cat.codes for n in names}))
-    cat = fit_peer(
-        kind(thread_count=threads, verbose=0, allow_writing_files=False), coded, categorical
-    )
-
-    seconds, error = benchmark.stats.stats.min, case.error(model)
+    """A few rows decide the error on a small table, so it is split three ways."""
+    splits = [
+        cases.load_case(name, request, seed)
+        for seed in ((7, 8, 9) if name in cases.SMALL else (7,))
+    ]
+    results = benchmark.pedantic(lambda: [measure_all(case, threads) for case in splits])
+    (own, cat, chimera), errors = np.exp(np.log(results).mean(axis=0)).T
     cases.report(
         benchmark,
         found,
-        automl=seconds,
-        catboost=cat[0],
-        chimeraboost=chimera[0],
-        speedup=min(cat[0], chimera[0]) / seconds,
-        error_to_catboost=error / cat[1],
-        error_to_chimeraboost=error / chimera[1],
+        automl=own,
+        catboost=cat,
+        chimeraboost=chimera,
+        speedup=min(cat, chimera) / own,
+        error_to_catboost=errors[0] / errors[1],
+        error_to_chimeraboost=errors[0] / errors[2],
     )

@@ -25,9 +25,12 @@ _PASSED_ON = (
 )
 
 
-def _learning_rate(n_rows: int) -> float:
-    """Small tables gain from small steps, and can afford them."""
-    return min(max(0.06 * (n_rows / 10_000) ** 0.3, 0.06), 0.2)
+def _chosen_by_size(n_rows: int) -> automl.Params:
+    """Small tables gain from small trees and small steps, and can afford the steps."""
+    return {
+        "learning_rate": min(max(0.06 * (n_rows / 10_000) ** 0.3, 0.06), 0.2),
+        "max_depth": 5 if n_rows < 3000 else 6,
+    }
 
 
 def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> TreeModel:
@@ -53,10 +56,10 @@ def _plan(train: automl.Fold, max_bin: int) -> Plan:
 def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
-    if not 1 <= (params["max_depth"] or 0) <= _MOST_DEPTH:
+    given = {name: value for name, value in params.items() if value is not None}
+    params = {**params, **_chosen_by_size(len(train.target)), **given}
+    if not 1 <= params["max_depth"] <= _MOST_DEPTH:
         raise automl.InputError(f"max_depth must be from 1 to {_MOST_DEPTH} for symmetric trees.")
-    if params["learning_rate"] is None:
-        params = {**params, "learning_rate": _learning_rate(len(train.target))}
     plain = plan = _plan(train, params["max_bin"])
     if params["crosses"]:
         plan = train.cached(("crosses", plain), lambda: with_crosses(train, plain, context.threads))
