@@ -84,9 +84,10 @@ def test_the_workflow_installs_automl_from_a_public_origin(
     plugins, tmp_path, monkeypatch, url, expected
 ):
     record = json.dumps({"url": url, "vcs_info": {"vcs": "git", "commit_id": "abc"}})
-    read = metadata.PathDistribution.read_text
+    kind = type(metadata.distribution("automl-suite"))  # the backport's class, if that is installed
+    read = kind.read_text
     monkeypatch.setattr(
-        metadata.PathDistribution,
+        kind,
         "read_text",
         lambda self, name: record if name == "direct_url.json" else read(self, name),
     )
