@@ -16,7 +16,7 @@ import pandas as pd
 
 import automl
 
-OURS = ["xgb_style", "gbm", "random_forest", "adaboost", "elastic_net"]
+OURS = ["xgb_style", "cat_style", "gbm", "random_forest", "adaboost", "elastic_net"]
 PEERS = ["xgboost", "lightgbm", "catboost", "hist_gradient_boosting"]
 FOLDS = 3
 
