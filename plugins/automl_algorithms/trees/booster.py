@@ -102,7 +102,7 @@ def _settings(data: Dataset, recipe: Recipe, n_classes: int) -> Settings:
 
 def _sapling(data: Dataset, recipe: Recipe, team: Team, n_shards: int) -> Sapling:
     bins, n_rows = data.bins, data.bins.n_rows
-    max_depth = min(recipe.max_depth or n_rows, n_rows - 1)
+    max_depth = min(recipe.max_depth or n_rows, (recipe.max_leaves or n_rows) - 1, n_rows - 1)
     most_leaves = min(2 ** min(max_depth, 31), n_rows)
     max_leaves, policy = min(recipe.max_leaves or n_rows, most_leaves), recipe.policy
     if max_leaves == most_leaves and policy != SYMMETRIC:

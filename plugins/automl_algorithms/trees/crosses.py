@@ -48,7 +48,7 @@ def _numeric_crosses(table: automl.Table, columns: list[Formula]) -> Iterator[Fo
         return
     values = [v[np.isfinite(v)] for v in Reader(table, Team(capacity=1)).values(columns)]
     with np.errstate(all="ignore"):
-        spreads = [v.std() if len(v) else np.nan for v in values]
+        spreads = [v.std() if len(v) and v.min() < v.max() else np.nan for v in values]
     for (a, a_spread, a_values), (b, b_spread, b_values) in combinations(
         zip(columns, spreads, values, strict=True), 2
     ):

@@ -167,6 +167,14 @@ def test_crosses_find_a_diagonal():
     assert crossed < 0.5 * plain
 
 
+@pytest.mark.parametrize("grow_policy", ["depthwise", "lossguide"])
+@pytest.mark.parametrize("max_leaves", [1, 2, 5, 40])
+def test_a_tree_has_max_leaves(grow_policy, max_leaves):
+    params = {"max_depth": 0, "max_leaves": max_leaves, "grow_policy": grow_policy}
+    model = fit("xgb_style", mixed_fold("regression", 500), n_estimators=1, **params)
+    assert len(model.trees.values) == max_leaves
+
+
 def test_sampling_follows_the_seed():
     fold, params = (
         mixed_fold("regression", 500),
