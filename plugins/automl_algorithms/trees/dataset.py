@@ -84,10 +84,13 @@ def _power_of_two_above(value: float) -> float:
 def _target_units(train: automl.Fold) -> tuple[float, float]:
     if train.task != "regression":
         return 0.0, 1.0
-    target = train.target if train.weights is None else train.target[train.weights > 0]
-    low, high = float(target.min()), float(target.max())
+    target, weights = train.target, train.weights
+    if weights is not None:
+        target, weights = target[weights > 0], weights[weights > 0]
+    low, high, step = float(target.min()), float(target.max()), len(target) // 1024 + 1
     # The median, unlike the mean, leaves ordinary rows their precision beside a huge outlier.
-    middle = float(np.median(target[:: len(target) // 1024 + 1]))
+    sampled = None if weights is None else weights[::step]
+    middle = float(np.quantile(target[::step], 0.5, weights=sampled, method="inverted_cdf"))
     return middle, _power_of_two_above(max(high - middle, middle - low))
 
 

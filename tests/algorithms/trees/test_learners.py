@@ -81,6 +81,18 @@ def test_a_row_of_weight_zero_is_absent(name):
     assert_allclose(*(model.predict(fold.table, 1) for model in models), atol=1e-5)
 
 
+@pytest.mark.parametrize("name", BOOSTERS)
+@pytest.mark.parametrize("task", TASKS)
+def test_a_whole_weight_repeats_a_row(name, task):
+    fold, counts = mixed_fold(task, 25), np.arange(25) % 4
+    fold = replace(fold, table=as_table(fold.table.dense()[:, :9]))
+    repeated, weighted = (
+        fold.take(np.repeat(np.arange(25), counts)),
+        replace(fold, weights=counts * 1.0),
+    )
+    assert_allclose(*(fit(name, rows).predict(fold.table, 1) for rows in (repeated, weighted)))
+
+
 @every_learner
 @pytest.mark.parametrize("scale", [1e-200, 1 / 600, 1e200])
 def test_the_unit_of_the_weights_does_not_stop_learning(name, scale):
