@@ -88,7 +88,7 @@ def test_failures_are_kept_until_a_retry_is_asked_for(tmp_path, monkeypatch):
 
 def test_a_fit_that_a_deadline_cut_short_runs_again_when_there_is_time(tmp_path, fits):
     options = {"function": automl.fit, "trials": 1, "folds": 2}
-    [cut] = toy_run(tmp_path, "anytime", fit_timeout=0.42, **options).records.trials
+    [cut] = toy_run(tmp_path, "anytime", fit_timeout=1.5, **options).records.trials
     [whole] = toy_run(tmp_path, "anytime", **options).records.trials
     assert cut.cut_short_at is not None
     assert whole.cut_short_at is None

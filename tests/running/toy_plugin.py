@@ -65,7 +65,7 @@ def hog(*_):
 
 
 def until_deadline(train, params, context):
-    time.sleep(min(max(context.seconds_left, 0), 0.3))
+    time.sleep(min(max(context.seconds_left, 0), 1.0))
 
 
 @automl.hookimpl
