@@ -15,6 +15,7 @@ from automl.search.dealing import EARLIEST, Units, cut_by_time
 from automl.search.identical_rows import first_identical_rows
 from automl.tables.entities import joined_sets
 from automl.tables.problem import Note, Problem
+from automl.text import counted
 
 Kind = Literal["random", "stratified", "grouped", "time"]
 RowPair = tuple[np.ndarray, np.ndarray]
@@ -199,7 +200,7 @@ class _Splitter:
         rows = rows[self.counted[rows]]
         if self.problem.times is not None:
             count = len(np.unique(self.problem.times[rows]))
-            return count - _times_before(role), f"{holder} only {_amount(count, 'distinct time')}"
+            return count - _times_before(role), f"{holder} only {counted(count, 'distinct time')}"
         of_class = ""
         if every_class and self.problem.n_classes:
             rarest = np.bincount(self.classes[rows], minlength=self.problem.n_classes).argmin()
@@ -208,7 +209,7 @@ class _Splitter:
         if self.labels is not None:
             count = int(np.count_nonzero(np.bincount(self.labels[rows])))
             unit = "group" if self.kind == "grouped" else "distinct row"
-        return count, f"{holder} only {_amount(count, unit)}{of_class}"
+        return count, f"{holder} only {counted(count, unit)}{of_class}"
 
     def _fault(self, numbers: np.ndarray, n_folds: int, every_class: bool) -> str | None:
         """Why these folds cannot be used, if they cannot."""
@@ -242,7 +243,7 @@ class _Splitter:
         rows = np.arange(len(first))
         if not (n_repeats := int(np.count_nonzero(first != rows))):
             return
-        text = f"The features of {_amount(n_repeats, 'row')} are identical to an earlier row's."
+        text = f"The features of {counted(n_repeats, 'row')} are identical to an earlier row's."
         if self.kind in ("random", "stratified") or self.problem.groups_inferred:
             sizes = np.bincount(first)[first]
             together = (sizes > 1) & (sizes <= _LARGEST_SHARE_KEPT_TOGETHER * len(rows))
@@ -266,7 +267,3 @@ class _Splitter:
 def _times_before(role: str) -> int:
     """The first outer fold trains on at least three times, which make two inner folds."""
     return 3 if role == "outer" else 1
-
-
-def _amount(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -26,6 +26,7 @@ from automl.tables.sources.source import RawTable, Source
 from automl.tables.target import Target, TargetColumn
 from automl.tables.totals import ends_in_sums
 from automl.tables.values import CellError, Values, as_text, count_blanks, quoted, take, without
+from automl.text import counted
 
 __all__ = ["SUFFIXES", "Reading", "estimated_bytes", "infer_useful", "load_problem", "read_table"]
 
@@ -140,7 +141,7 @@ class _Loader:
             self.blank_targets = blanks
             self.notes.append(
                 Note(
-                    f"Left out {blanks:,} row{'s' * (blanks > 1)} with a blank or infinite target.",
+                    f"Left out {counted(blanks, 'row')} with a blank or infinite target.",
                     "warning" if blanks > len(kept) / 20 else "info",
                 )
             )
