@@ -17,7 +17,7 @@ LIGHTGBM_SCRIPT = """
 import sys, lightgbm, pandas as pd
 frame = pd.read_csv(sys.argv[1], dtype={"city": "category"})
 scores = lightgbm.Booster(model_file="lightgbm.txt").predict(frame)
-pd.DataFrame({"prediction": scores > 0.5, "no": 1 - scores, "yes": scores}).to_csv("out.csv")
+pd.DataFrame({"prediction": scores > 0.5, "no": 1 - scores, "yes": scores}).to_csv("peer.csv")
 """
 
 
