@@ -1,8 +1,8 @@
 """Numba's `njit`, with a cache that cannot go stale.
 
 Numba checks only a function's own file, so it misses an edit to a helper in another. Here the
-cache's folder is named after all the source that a kernel can reach: its own package, and the
-modules beside this one.
+cache's folder is named after all the source that a kernel can reach: its own package, `native`,
+and this module.
 """
 
 import hashlib
@@ -29,7 +29,7 @@ _region_process: int | None = None
 @cache
 def _cache_folder(family: Path) -> Path:
     digest = hashlib.sha256(numba.__version__.encode())
-    for file in sorted({*_ROOT.glob("*.py"), *family.rglob("*.py")}):
+    for file in sorted({Path(__file__), *_ROOT.glob("native/*.py"), *family.rglob("*.py")}):
         digest.update(file.read_bytes())
     root = Path(os.environ.get("AUTOML_CACHE_DIR") or user_cache_path("automl"))
     return root / f"{family.name}-{digest.hexdigest()[:16]}"

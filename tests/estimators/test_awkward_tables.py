@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import automl
-from tests.estimators.built_in import ALGORITHMS, LINEAR, TREES
+from tests.estimators.built_in import ALGORITHMS, LINEAR, SMOOTH, TREES
 
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 STEPS = np.arange(100.0)
@@ -26,7 +26,7 @@ def reloaded(model, tmp_path):
     return automl.load(shutil.move(tmp_path / "saved", tmp_path / "moved"))
 
 
-@pytest.mark.parametrize("algorithm", [*LINEAR, *TREES])
+@pytest.mark.parametrize("algorithm", [*LINEAR, *TREES, *SMOOTH])
 @pytest.mark.parametrize("case", EXTREMES)
 def test_extreme_values_split_perfectly_and_nothing_overflows(algorithm, case, tmp_path):
     X = EXTREMES[case][:, None]
@@ -35,7 +35,7 @@ def test_extreme_values_split_perfectly_and_nothing_overflows(algorithm, case, t
     np.testing.assert_allclose(probabilities.sum(axis=1), 1)
     np.testing.assert_array_equal(reloaded(model, tmp_path).predict_proba(X), probabilities)
     # On standardised columns, one far cell leaves a line no difference between the other rows.
-    if algorithm in TREES or case != "a cell of 1e39":
+    if algorithm not in LINEAR or case != "a cell of 1e39":
         np.testing.assert_array_equal(model.predict(X), UPPER_HALF)
 
 

@@ -5,7 +5,7 @@ import pytest
 from sklearn.utils.estimator_checks import check_estimator
 
 import automl
-from tests.estimators.built_in import ALGORITHMS, TREES
+from tests.estimators.built_in import ALGORITHMS, SMOOTH, TREES
 
 #: A weight of 2 and a second copy of the row cannot be alike once rows are drawn or dealt.
 SAMPLING = {
@@ -24,7 +24,8 @@ def failures(estimator, expected):
 @pytest.mark.parametrize("kind", [automl.Classifier, automl.Regressor])
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_one_algorithm_passes_the_checks(kind, algorithm):
-    assert not failures(kind(algorithm, n_jobs=1), SAMPLING if algorithm in TREES else None)
+    expected = SAMPLING if algorithm in TREES + SMOOTH else None
+    assert not failures(kind(algorithm, n_jobs=1), expected)
 
 
 @pytest.mark.parametrize("kind", [automl.AutoClassifier, automl.AutoRegressor])

@@ -1,32 +1,37 @@
 """The linear family: one objective, three losses, two penalties and several solvers."""
 
-from collections.abc import Callable
-from importlib import import_module
-from typing import Any
-
 import automl
+from automl_algorithms.assembly import built_in, lazy
+from automl_algorithms.parameters import SWITCH, Limits, Rules
 
 _SOLVER = {"tol": None, "max_iter": 200}
 _PENALISED = {**_SOLVER, "path": False}
 _DESCENT = {"learning_rate": None, "epochs": None, "tol": None}
-
-
-def _lazy(module: str, function: str) -> Callable[..., Any]:
-    """Listing the algorithms and predicting with them need neither Numba nor SciPy."""
-    return lambda *arguments: getattr(import_module(f"{__name__}.{module}"), function)(*arguments)
+_RULES: Rules = {
+    "reg_lambda": Limits(0),
+    "tol": Limits(0),
+    "l1_ratio": Limits(0, 1),
+    "learning_rate": Limits(0, above_low=True),
+    "epochs": Limits(1, whole=True),
+    "max_iter": Limits(1, whole=True),
+    "degree": Limits(1, 20, whole=True),
+    "path": SWITCH,
+}
 
 
 def _algorithm(
     name: str, description: str, defaults: automl.Params, tuned: bool = True
 ) -> automl.Algorithm:
-    return automl.Algorithm(
+    return built_in(
         name,
-        _lazy("fitting", name),
-        defaults=defaults,
-        space=_lazy("spaces", name) if tuned else None,
+        lazy("linear.fitting", name),
+        defaults,
+        _RULES,
+        space=lazy("linear.spaces", name) if tuned else None,
         description=description,
-        restore=_lazy("model", "restore"),
-        warm_up=_lazy("warming", "warm_up"),
+        restore=lazy("linear.model", "restore"),
+        warm_up=lazy("linear.warming", "warm_up"),
+        promise=1 if name == "ridge" else 0.4,
         report_params={"path": True} if "path" in defaults else {},
     )
 

@@ -8,16 +8,15 @@ from typing import Any
 import numpy as np
 
 from automl import FitContext, Fold, Params
-from automl_algorithms.linear import settings
 from automl_algorithms.linear.descent import default_epochs, descend, safe_rate
 from automl_algorithms.linear.model import LinearModel
-from automl_algorithms.linear.parallel import using_threads
 from automl_algorithms.linear.path import coefficient_path, warm_start
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.polynomial import Polynomial
 from automl_algorithms.linear.problem import Problem
 from automl_algorithms.linear.solving import solve, solve_once
 from automl_algorithms.linear.stopping import Solution, Stop
+from automl_algorithms.parallel import using_threads
 
 _DEFAULT_SHARE_OF_LARGEST_L1 = 0.01
 _SEARCH_TOL, _PATH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 1e-2, 2e-4, 1e-7
@@ -26,12 +25,10 @@ _SMALL_CELLS = 250_000
 
 
 def ols(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
-    settings.check(params)
     return _penalised(train, valid, {**params, "reg_lambda": 0.0, "path": False}, 0.0, context)
 
 
 def ridge(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
-    settings.check(params)
     return _penalised(train, valid, params, 0.0, context)
 
 
@@ -42,12 +39,10 @@ def lasso(train: Fold, valid: Fold | None, params: Params, context: FitContext) 
 def elastic_net(
     train: Fold, valid: Fold | None, params: Params, context: FitContext
 ) -> LinearModel:
-    settings.check(params, automatic=("reg_lambda",))
     return _penalised(train, valid, params, params["l1_ratio"], context)
 
 
 def gd_linear(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
-    settings.check(params, automatic=("learning_rate", "epochs"))
     problem, reg_lambda = Problem(train), params["reg_lambda"]
     with using_threads(context.threads):
         rate = params["learning_rate"] or safe_rate(problem, reg_lambda)
@@ -60,7 +55,6 @@ def gd_linear(train: Fold, valid: Fold | None, params: Params, context: FitConte
 
 
 def gd_poly(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
-    settings.check(params, automatic=("learning_rate", "epochs"))
     with using_threads(context.threads):
         polynomial, expanded = expansion(train, int(params["degree"]))
     return replace(gd_linear(expanded, valid, params, context), polynomial=polynomial)

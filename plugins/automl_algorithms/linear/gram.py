@@ -10,7 +10,7 @@ import automl
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.hessian import hessian
 from automl_algorithms.linear.losses import Curvature, Squared
-from automl_algorithms.linear.parallel import sum_blocks
+from automl_algorithms.parallel import sum_blocks
 
 _CELLS_A_CHUNK = 2**17
 

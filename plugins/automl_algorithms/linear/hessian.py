@@ -4,8 +4,8 @@ import numpy as np
 
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.losses import Curvature
-from automl_algorithms.linear.parallel import sum_blocks
 from automl_algorithms.linear.vectors import loop
+from automl_algorithms.parallel import sum_blocks
 
 _CELLS_A_CHUNK = 2**16
 

@@ -10,10 +10,10 @@ import numpy as np
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.local_model import LocalModel, Step
 from automl_algorithms.linear.losses import Loss, Squared
-from automl_algorithms.linear.parallel import add_multiple
 from automl_algorithms.linear.penalty import Penalty
 from automl_algorithms.linear.steps import StepFinder
 from automl_algorithms.linear.stopping import Gauge, Solution, Stop
+from automl_algorithms.parallel import add_multiple
 
 _WIDEST_UNSCREENED = 400
 # A column is screened out of a round when its gradient is under this share of the L1 strength.

@@ -3,9 +3,9 @@
 import automl
 from automl_algorithms.linear.descent import safe_rate
 from automl_algorithms.linear.fitting import expansion
-from automl_algorithms.linear.parallel import using_threads
 from automl_algorithms.linear.path import lambda_range
 from automl_algorithms.linear.problem import Problem
+from automl_algorithms.parallel import using_threads
 
 _DESCENT_LAMBDAS = (1e-6, 0.3)
 # Every degree keeps a table of its own in each fold's cache.

@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 
 import automl
+from automl_algorithms.native.lanes import LANES
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.bagging import grow_deep_tree
 from automl_algorithms.trees.engine.impurity import N_CODES, Sample
 from automl_algorithms.trees.engine.samples import MOST_WAITING, Bagging, Branch, Grower
-from automl_algorithms.trees.native.lanes import LANES
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.trees import Trees, empty_forest
 

@@ -7,6 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 import automl
+from automl_algorithms.native.structs import aligned
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine import objective as losses
 from automl_algorithms.trees.engine.boosting import Boosting, boost
@@ -17,8 +19,6 @@ from automl_algorithms.trees.engine.histogram import LOOK_AHEAD
 from automl_algorithms.trees.engine.nodes import DEPTH_WISE, SYMMETRIC, Range, Sapling, Worker
 from automl_algorithms.trees.engine.objective import Objective
 from automl_algorithms.trees.engine.splitting import Node, Rules
-from automl_algorithms.trees.native.structs import aligned
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.sources import n_blocks
 from automl_algorithms.trees.storage import zeros

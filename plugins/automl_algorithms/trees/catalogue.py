@@ -5,16 +5,38 @@ from typing import NamedTuple
 
 import automl
 
+#: Below this, boosting runs out of rounds before it has learnt.
+_LOWEST_RATE = 0.01
+_FEW_LEVELS = 8
+_ROWS_FOR_DEEP_TREES, _MOST_LEAVES = 20_000, 256
+
 
 class Learner(NamedTuple):
     description: str
     promise: float
     space: Callable[[automl.Trial], automl.Params]
     defaults: automl.Params
+    refine: Callable[[automl.Fold, automl.Params, float], automl.Params] | None = None
+
+
+def chosen_by_size(n_rows: int) -> automl.Params:
+    """For `cat_style`. Small tables gain from small trees and steps, and can afford the steps."""
+    return {
+        "learning_rate": min(max(0.06 * (n_rows / 10_000) ** 0.3, 0.06), 0.2),
+        "max_depth": 5 if n_rows < 3000 else 6,
+    }
+
+
+def _smaller_steps(train: automl.Fold, params: automl.Params, effort: float) -> automl.Params:
+    rate = params["learning_rate"] or chosen_by_size(len(train.target))["learning_rate"]
+    return {"learning_rate": max(rate / effort, min(rate, _LOWEST_RATE))}
 
 
 def _random_forest(trial: automl.Trial) -> automl.Params:
+    is_extra = trial.suggest_categorical("random_cuts", [False, True])
     return {
+        "random_cuts": is_extra,
+        "bootstrap": not is_extra,
         "max_features": trial.suggest_float("max_features", 0.1, 1.0, log=True),
         "min_samples_leaf": trial.suggest_int("min_samples_leaf", 1, 12, log=True),
     }
@@ -27,8 +49,16 @@ def _adaboost(trial: automl.Trial) -> automl.Params:
     }
 
 
+def _levels(trial: automl.Trial) -> automl.Params:
+    if all(len(column.levels) <= _FEW_LEVELS for column in trial.train.table.columns):
+        return {}
+    choices = [_FEW_LEVELS, 32, 255]
+    return {"max_native_levels": trial.suggest_categorical("max_native_levels", choices)}
+
+
 def _gbm(trial: automl.Trial) -> automl.Params:
     return {
+        **_levels(trial),
         "learning_rate": trial.suggest_float("learning_rate", 0.03, 0.3, log=True),
         "max_leaves": trial.suggest_int("max_leaves", 8, 32, log=True),
         "subsample": trial.suggest_float("subsample", 0.4, 1.0),
@@ -36,9 +66,13 @@ def _gbm(trial: automl.Trial) -> automl.Params:
 
 
 def _xgb_style(trial: automl.Trial) -> automl.Params:
+    deepest = 9 if trial.train.table.n_rows < _ROWS_FOR_DEEP_TREES else 14
+    depth = trial.suggest_int("max_depth", 3, deepest)
     return {
+        **_levels(trial),
+        **({"max_leaves": _MOST_LEAVES} if depth > 9 else {}),
         "learning_rate": trial.suggest_float("learning_rate", 0.02, 0.3, log=True),
-        "max_depth": trial.suggest_int("max_depth", 3, 9),
+        "max_depth": depth,
         "reg_lambda": trial.suggest_float("reg_lambda", 0.05, 30, log=True),
         "gamma": trial.suggest_float("gamma", 1e-4, 1, log=True),
         "min_child_weight": trial.suggest_float("min_child_weight", 0.05, 10, log=True),
@@ -50,8 +84,10 @@ def _xgb_style(trial: automl.Trial) -> automl.Params:
 def _cat_style(trial: automl.Trial) -> automl.Params:
     return {
         "learning_rate": trial.suggest_float("learning_rate", 0.04, 0.3, log=True),
-        "max_depth": trial.suggest_int("max_depth", 3, 7),
+        "max_depth": trial.suggest_int("max_depth", 3, 8),
         "reg_lambda": trial.suggest_float("reg_lambda", 0.1, 30, log=True),
+        "random_strength": trial.suggest_float("random_strength", 0.5, 5, log=True),
+        "colsample_bytree": trial.suggest_float("colsample_bytree", 0.4, 1.0),
     }
 
 
@@ -72,6 +108,7 @@ LEARNERS = {
             "min_samples_leaf": 1,
             "max_depth": None,
             "bootstrap": True,
+            "random_cuts": False,
             "max_bin": 256,
         },
     ),
@@ -98,8 +135,10 @@ LEARNERS = {
             "max_depth": None,
             "min_samples_leaf": 1,
             "min_level_rows": 10,
+            "max_native_levels": 255,
             "max_bin": 256,
         },
+        _smaller_steps,
     ),
     "xgb_style": Learner(
         "Second-order boosting, regularised, with native categorical splits",
@@ -117,8 +156,10 @@ LEARNERS = {
             "min_child_weight": 1.0,
             "colsample_bytree": 1.0,
             "min_level_rows": 10,
+            "max_native_levels": 255,
             "max_bin": 256,
         },
+        _smaller_steps,
     ),
     "cat_style": Learner(
         "Symmetric trees with ordered target statistics and crossed columns",
@@ -135,5 +176,6 @@ LEARNERS = {
             "crosses": True,
             "max_bin": 128,
         },
+        _smaller_steps,
     ),
 }

@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 import automl
+from automl_algorithms.native.lanes import LANES
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.engine.binning import (
     ALONE,
     NUMERIC,
@@ -18,8 +20,6 @@ from automl_algorithms.trees.engine.binning import (
     read_rows,
 )
 from automl_algorithms.trees.engine.edges import MOST_BINS, EdgeSearch, find_edges
-from automl_algorithms.trees.native.lanes import LANES
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import Sources, in_pieces, n_blocks
 
 #: Levels rarer than the commonest this many are treated as missing.

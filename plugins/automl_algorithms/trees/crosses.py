@@ -12,13 +12,13 @@ from itertools import combinations
 import numpy as np
 
 import automl
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.booster import Recipe
 from automl_algorithms.trees.coding import Formula, Reader
 from automl_algorithms.trees.dataset import build_dataset
 from automl_algorithms.trees.engine.binning import ALONE, PRODUCT, RATIO, SUM
 from automl_algorithms.trees.features import Plan, evenly_drawn, n_levels_of
 from automl_algorithms.trees.learners.gradient import boost
-from automl_algorithms.trees.native.team import Team
 
 _FEWEST_ROWS = 1000
 _SAMPLED_ROWS = 8192

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import automl
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.coding import Coder, CoderBuilder
 from automl_algorithms.trees.engine.binning import BLOCK
 from automl_algorithms.trees.engine.bins import Bins
@@ -16,7 +17,6 @@ from automl_algorithms.trees.features import (
     sample_of,
 )
 from automl_algorithms.trees.layout import add_row_major_copy, assign_cells
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import n_blocks
 from automl_algorithms.trees.storage import zeros
 from automl_algorithms.trees.target_statistics import TargetStatistics

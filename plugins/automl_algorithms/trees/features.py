@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import automl
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.coding import CoderBuilder, Formula, Reader
 from automl_algorithms.trees.engine.binning import ALONE
 from automl_algorithms.trees.engine.edges import MOST_BINS
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import in_pieces
 from automl_algorithms.trees.target_statistics import TargetStatistics
 

@@ -4,6 +4,8 @@ from collections import deque
 
 import numpy as np
 
+from automl_algorithms.native.lanes import LANES
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.engine.bins import (
     DENSE,
     Bins,
@@ -15,8 +17,6 @@ from automl_algorithms.trees.engine.bins import (
 from automl_algorithms.trees.engine.edges import MOST_BINS
 from automl_algorithms.trees.engine.histogram import CELL_LANES
 from automl_algorithms.trees.engine.symmetric import SECTION_CELLS
-from automl_algorithms.trees.native.lanes import LANES
-from automl_algorithms.trees.native.team import Team
 from automl_algorithms.trees.sources import n_blocks
 from automl_algorithms.trees.storage import zeros
 

@@ -5,13 +5,13 @@ from dataclasses import fields
 import numpy as np
 
 import automl
+from automl_algorithms.native.lanes import LANES
 from automl_algorithms.trees.coding import Coder
 from automl_algorithms.trees.engine.binning import NUMERIC, Feature
 from automl_algorithms.trees.engine.edges import MOST_BINS
 from automl_algorithms.trees.engine.forest import IN_SET, SET_BYTES
 from automl_algorithms.trees.engine.prediction import IDENTITY, SHARES, SOFTMAX
 from automl_algorithms.trees.model import TreeModel
-from automl_algorithms.trees.native.lanes import LANES
 from automl_algorithms.trees.trees import SPLIT_FIELDS, Trees
 
 FORMAT_VERSION = 1

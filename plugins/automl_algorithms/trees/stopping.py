@@ -1,5 +1,6 @@
 """Choosing the number of rounds, with or without a validation fold."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -51,6 +52,18 @@ def fit_rounds(
     whole = learn(dataset_of(train, None, plan, context.threads), settled, context)
     curves = {name: losses for name, losses in stopped.history.items() if name.endswith("_loss")}
     return replace(whole, history={**whole.history, **curves})
+
+
+def fit_plainly(
+    learn: Learner,
+    train: automl.Fold,
+    valid: automl.Fold | None,
+    params: automl.Params,
+    context: automl.FitContext,
+) -> TreeModel:
+    """With a feature for each column."""
+    plan = Plan.of(train.table, params["max_bin"], params["max_native_levels"] or math.inf)
+    return fit_rounds(learn, plan, train, valid, params, context)
 
 
 def most_rounds(data: Dataset, params: automl.Params, with_validation: int) -> int:

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.coding import CoderBuilder, Formula, edges_of
-from automl_algorithms.trees.native.team import Team
 
 #: Each level is blended with this many rows of the overall mean.
 _PRIOR_ROWS = 2.0

@@ -3,6 +3,7 @@
 from importlib import import_module
 
 import automl
+from automl_algorithms.native.team import prepare
 from automl_algorithms.trees.engine.bagging import grow_deep_tree
 from automl_algorithms.trees.engine.binning import bin_rows, read_rows
 from automl_algorithms.trees.engine.bins import list_sparse_cells, transpose_and_count
@@ -10,7 +11,6 @@ from automl_algorithms.trees.engine.boosting import boost
 from automl_algorithms.trees.engine.edges import find_edges
 from automl_algorithms.trees.engine.prediction import predict_rows
 from automl_algorithms.trees.engine.reweighting import add_members
-from automl_algorithms.trees.native.team import prepare
 
 
 def warm_up(name: str, task: automl.Task) -> None:

@@ -8,6 +8,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 
+from automl_algorithms.native.lanes import LANES, load, store
+from automl_algorithms.native.maths import exp, log, uniform
+from automl_algorithms.native.structs import Bytes, Floats, Int32s, Int64s, Struct
+from automl_algorithms.native.team import Team
 from automl_algorithms.trees.coding import edges_of
 from automl_algorithms.trees.dataset import build_dataset
 from automl_algorithms.trees.engine.bins import DENSE, Bins
@@ -15,10 +19,6 @@ from automl_algorithms.trees.engine.forest import IN_SET, MISSING_RIGHT
 from automl_algorithms.trees.engine.histogram import LOOK_AHEAD, add_rows
 from automl_algorithms.trees.engine.partition import partition
 from automl_algorithms.trees.features import Plan
-from automl_algorithms.trees.native.lanes import LANES, load, store
-from automl_algorithms.trees.native.maths import exp, log, uniform
-from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Int64s, Struct
-from automl_algorithms.trees.native.team import Team
 from tests.algorithms.trees.helpers import as_fold, as_table, mixed_fold
 
 

@@ -2,6 +2,14 @@
 
 import numpy as np
 
+from automl_algorithms.native.lanes import (
+    full,
+    store,
+)
+from automl_algorithms.native.machine import acquire, stack
+from automl_algorithms.native.maths import below, mix
+from automl_algorithms.native.routines import entry, routine
+from automl_algorithms.native.structs import Bytes
 from automl_algorithms.trees.engine.forest import (
     IN_SET,
     MISSING_RIGHT,
@@ -15,14 +23,27 @@ from automl_algorithms.trees.engine.impurity import N_CODES, order_levels, searc
 from automl_algorithms.trees.engine.partition import partition
 from automl_algorithms.trees.engine.samples import Bagging, Branch, Grower, describe, draw_rows
 from automl_algorithms.trees.engine.splitting import NO_SPLIT
-from automl_algorithms.trees.native.lanes import (
-    full,
-    store,
-)
-from automl_algorithms.trees.native.machine import acquire, stack
-from automl_algorithms.trees.native.maths import below, mix
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Bytes
+
+
+@routine
+def _try_random_cut(grower: Grower, feature: int, column: Bytes) -> bool:
+    """Draw a cut between the node's lowest and highest bin. Return whether it is the new best."""
+    sample, lowest, highest = grower.sample, N_CODES, 0
+    for index in range(sample.count):
+        bin = column[sample.rows[index]]
+        lowest, highest = min(lowest, bin), max(highest, bin)
+    if lowest == highest:
+        return False
+    cut, sides = (
+        lowest + below(grower.key, -2 - feature, highest - lowest),
+        stack(np.uint8, N_CODES),
+    )
+    for code in range(N_CODES):
+        sides[code] = code > cut
+    if not search_codes(sample, column, sides, 2):
+        return False
+    sample.cut, sample.saw_missing = cut, lowest == 0
+    return True
 
 
 @routine
@@ -38,11 +59,17 @@ def _try_feature(bagging: Bagging, grower: Grower, feature: int, members: Bytes)
             for level in range(size):
                 members[level >> 3] |= (codes[level] > sample.cut) << (level & 7)
         return
-    if search_codes(sample, column, bagging.codes, size):
+    if bagging.random_cuts:
+        is_best = _try_random_cut(grower, feature, column)
+    else:
+        is_best = search_codes(sample, column, bagging.codes, size)
+    if is_best:
         grower.feature, grower.test = feature, sample.cut
         # If the node has no missing values, those that come later follow most of its rows.
         if not sample.saw_missing and 2 * sample.left_weight < sample.weight:
             grower.test += MISSING_RIGHT - 1
+    if bagging.random_cuts:
+        return
     missing_last = bagging.codes + (size - 1) * N_CODES
     if sample.saw_missing and search_codes(sample, column, missing_last, size):
         grower.feature, grower.test = feature, sample.cut + MISSING_RIGHT

@@ -4,12 +4,12 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from automl_algorithms.native.lanes import LANES, bits, count_true, full, load, store
+from automl_algorithms.native.machine import lowest_bit, pointer_to, stack
+from automl_algorithms.native.maths import low_bits
+from automl_algorithms.native.routines import entry, inline, routine
+from automl_algorithms.native.structs import Bytes, Doubles, Int32, Int32s, Struct
 from automl_algorithms.trees.engine.edges import MOST_BINS
-from automl_algorithms.trees.native.lanes import LANES, bits, count_true, full, load, store
-from automl_algorithms.trees.native.machine import lowest_bit, pointer_to, stack
-from automl_algorithms.trees.native.maths import low_bits
-from automl_algorithms.trees.native.routines import entry, inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Doubles, Int32, Int32s, Struct
 
 #: Rows that are binned, scored and sent down a tree together.
 BLOCK = 256

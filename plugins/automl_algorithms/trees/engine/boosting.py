@@ -1,16 +1,16 @@
 """The boosting loop. It stays compiled, and returns to Python only between batches of rounds."""
 
+from automl_algorithms.native.machine import acquire
+from automl_algorithms.native.maths import mix
+from automl_algorithms.native.routines import entry, routine
+from automl_algorithms.native.structs import Doubles, Struct
+from automl_algorithms.native.team import Team, share
 from automl_algorithms.trees.engine.binning import BLOCK
 from automl_algorithms.trees.engine.bins import Bins
 from automl_algorithms.trees.engine.forest import Forest
 from automl_algorithms.trees.engine.gradient_tree import TreeJob, fit_tree
 from automl_algorithms.trees.engine.objective import Objective, column_sum, evaluate_block
 from automl_algorithms.trees.engine.traversal import add_tree
-from automl_algorithms.trees.native.machine import acquire
-from automl_algorithms.trees.native.maths import mix
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Doubles, Struct
-from automl_algorithms.trees.native.team import Team, share
 
 #: An improvement below this share of the loss does not renew the patience.
 _TOLERANCE = 2e-4

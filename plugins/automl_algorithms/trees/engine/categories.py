@@ -6,11 +6,7 @@ partitions (Fisher, 1958). A level that the node has too few rows of sits at the
 
 import numpy as np
 
-from automl_algorithms.trees.engine.bins import Bins
-from automl_algorithms.trees.engine.edges import MOST_BINS
-from automl_algorithms.trees.engine.histogram import hessian_of, unpack
-from automl_algorithms.trees.engine.splitting import Node, Rules, scan
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     bits,
     convert,
@@ -24,9 +20,13 @@ from automl_algorithms.trees.native.lanes import (
     view,
     where,
 )
-from automl_algorithms.trees.native.machine import pointer_to, stack
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Int32s, Int64s
+from automl_algorithms.native.machine import pointer_to, stack
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Bytes, Int32s, Int64s
+from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.engine.edges import MOST_BINS
+from automl_algorithms.trees.engine.histogram import hessian_of, unpack
+from automl_algorithms.trees.engine.splitting import Node, Rules, scan
 
 _ROOM = MOST_BINS + 1 + 2 * LANES
 _FEW_LEVELS = 16

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Doubles, Int32s, Int64s, Struct
+from automl_algorithms.native.routines import entry, routine
+from automl_algorithms.native.structs import Doubles, Int32s, Int64s, Struct
 
 #: Bin 0 is for missing values, so a byte holds this many others.
 MOST_BINS = 255

@@ -2,6 +2,20 @@
 
 import numpy as np
 
+from automl_algorithms.native.lanes import (
+    LANES,
+    FloatLanes,
+    full,
+    multiply_add,
+    positions,
+    store,
+    where,
+)
+from automl_algorithms.native.machine import fetch_add, stack
+from automl_algorithms.native.maths import below, mix, uniform
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Doubles, Int64s, Struct
+from automl_algorithms.native.team import share
 from automl_algorithms.trees.engine.binning import BLOCK
 from automl_algorithms.trees.engine.forest import Forest, Tree
 from automl_algorithms.trees.engine.growing import grow_by_node
@@ -27,20 +41,6 @@ from automl_algorithms.trees.engine.objective import (
 from automl_algorithms.trees.engine.splitting import shrink
 from automl_algorithms.trees.engine.symmetric import grow_by_level
 from automl_algorithms.trees.engine.traversal import find_leaves
-from automl_algorithms.trees.native.lanes import (
-    LANES,
-    FloatLanes,
-    full,
-    multiply_add,
-    positions,
-    store,
-    where,
-)
-from automl_algorithms.trees.native.machine import fetch_add, stack
-from automl_algorithms.trees.native.maths import below, mix, uniform
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Doubles, Int64s, Struct
-from automl_algorithms.trees.native.team import share
 
 #: What splits are chosen on: one output's derivatives; its gradients with the weights in place of
 #: hessians, which is least squares on the residuals; or a random mixture of all outputs.

@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from automl_algorithms.native.machine import acquire, stack
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Int64s
+from automl_algorithms.native.team import share
 from automl_algorithms.trees.engine.categories import search_levels, write_set
 from automl_algorithms.trees.engine.forest import SET_BYTES
 from automl_algorithms.trees.engine.nodes import (
@@ -18,10 +22,6 @@ from automl_algorithms.trees.engine.nodes import (
     take_histogram,
 )
 from automl_algorithms.trees.engine.splitting import NO_SPLIT, Node, search_ordered
-from automl_algorithms.trees.native.machine import acquire, stack
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Int64s
-from automl_algorithms.trees.native.team import share
 
 #: The smaller child is grown first, so no more nodes than this ever wait for a thread.
 MOST_WAITING = 33

@@ -8,8 +8,7 @@ the left side of the split after its bin.
 
 import numpy as np
 
-from automl_algorithms.trees.engine.bins import DENSE, Bins
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     IntLanes,
     evens,
@@ -21,9 +20,10 @@ from automl_algorithms.trees.native.lanes import (
     store,
     view,
 )
-from automl_algorithms.trees.native.machine import prefetch
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Int32s, Int64s
+from automl_algorithms.native.machine import prefetch
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Int32s, Int64s
+from automl_algorithms.trees.engine.bins import DENSE, Bins
 
 #: Cells in one vector. Sections start at multiples of this.
 CELL_LANES = LANES // 2

@@ -7,9 +7,7 @@ fall as the sum over runs of G^2 / H rises on each side.
 
 import numpy as np
 
-from automl_algorithms.trees.engine.edges import MOST_BINS
-from automl_algorithms.trees.engine.histogram import CELL_LANES, gradient_of, hessian_of, unpack
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     FloatLanes,
     IntLanes,
@@ -27,9 +25,11 @@ from automl_algorithms.trees.native.lanes import (
     store,
     where,
 )
-from automl_algorithms.trees.native.machine import lowest_bit, stack
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Int32s, Int64s, Struct
+from automl_algorithms.native.machine import lowest_bit, stack
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Bytes, Int32s, Int64s, Struct
+from automl_algorithms.trees.engine.edges import MOST_BINS
+from automl_algorithms.trees.engine.histogram import CELL_LANES, gradient_of, hessian_of, unpack
 
 N_CODES = MOST_BINS + 1
 _BEYOND = 2**20

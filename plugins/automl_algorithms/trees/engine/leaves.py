@@ -1,10 +1,10 @@
 """Writing a grown tree into the forest."""
 
+from automl_algorithms.native.lanes import load, store
+from automl_algorithms.native.routines import routine
+from automl_algorithms.native.structs import Int64s
 from automl_algorithms.trees.engine.forest import IN_SET, SET_BYTES, Forest, Tree, reserve
 from automl_algorithms.trees.engine.nodes import Sapling
-from automl_algorithms.trees.native.lanes import load, store
-from automl_algorithms.trees.native.routines import routine
-from automl_algorithms.trees.native.structs import Int64s
 
 
 @routine

@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from automl_algorithms.trees.engine.binning import BLOCK
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     FloatLanes,
     convert,
@@ -21,9 +20,10 @@ from automl_algorithms.trees.native.lanes import (
     view,
     where,
 )
-from automl_algorithms.trees.native.maths import exp, log, uniform
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Floats, Int64s, Struct
+from automl_algorithms.native.maths import exp, log, uniform
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Floats, Int64s, Struct
+from automl_algorithms.trees.engine.binning import BLOCK
 
 SQUARED, LOGISTIC, SOFTMAX = range(3)
 _FIXED_POINT_BITS = 30

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from automl_algorithms.trees.engine.forest import IN_SET, goes_right
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     IntLanes,
     compress,
@@ -15,9 +14,10 @@ from automl_algorithms.trees.native.lanes import (
     look_up,
     store,
 )
-from automl_algorithms.trees.native.machine import pointer_to
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Int32s
+from automl_algorithms.native.machine import pointer_to
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Bytes, Int32s
+from automl_algorithms.trees.engine.forest import IN_SET, goes_right
 
 
 @inline

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 import numpy as np
 
+from automl_algorithms.native.lanes import LANES, full, store
+from automl_algorithms.native.machine import stack
+from automl_algorithms.native.routines import entry, routine
+from automl_algorithms.native.structs import Bytes, Doubles, Floats, Int32s, Struct
 from automl_algorithms.trees.engine.binning import BLOCK, Coding, Source, bin_block, read_block
 from automl_algorithms.trees.engine.forest import Forest
 from automl_algorithms.trees.engine.objective import exponentiate
 from automl_algorithms.trees.engine.traversal import add_tree
-from automl_algorithms.trees.native.lanes import LANES, full, store
-from automl_algorithms.trees.native.machine import stack
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Bytes, Doubles, Floats, Int32s, Struct
 
 #: How summed leaves become predictions: as they are, scaled to sum to 1, or by softmax.
 IDENTITY, SHARES, SOFTMAX = range(3)

@@ -4,12 +4,7 @@ import math
 
 import numpy as np
 
-from automl_algorithms.trees.engine.binning import BLOCK
-from automl_algorithms.trees.engine.bins import Bins
-from automl_algorithms.trees.engine.boosting import Boosting
-from automl_algorithms.trees.engine.forest import Forest, Tree
-from automl_algorithms.trees.engine.traversal import find_leaves
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     full,
     largest,
@@ -21,11 +16,16 @@ from automl_algorithms.trees.native.lanes import (
     total,
     where,
 )
-from automl_algorithms.trees.native.machine import acquire, stack
-from automl_algorithms.trees.native.maths import exp
-from automl_algorithms.trees.native.routines import entry, routine
-from automl_algorithms.trees.native.structs import Doubles, Floats, Struct
-from automl_algorithms.trees.native.team import Team, call
+from automl_algorithms.native.machine import acquire, stack
+from automl_algorithms.native.maths import exp
+from automl_algorithms.native.routines import entry, routine
+from automl_algorithms.native.structs import Doubles, Floats, Struct
+from automl_algorithms.native.team import Team, call
+from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.engine.boosting import Boosting
+from automl_algorithms.trees.engine.forest import Forest, Tree
+from automl_algorithms.trees.engine.traversal import find_leaves
 
 #: A flawless tree has unbounded say. It gets that of this error, and ends the fit.
 _LEAST_ERROR = 1e-10

@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from automl_algorithms.trees.engine.bins import Bins
-from automl_algorithms.trees.engine.forest import (
-    Forest,
-)
-from automl_algorithms.trees.engine.histogram import hessian_of
-from automl_algorithms.trees.engine.impurity import Sample
-from automl_algorithms.trees.engine.objective import fixed_point_scale
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     bits,
     convert,
@@ -25,11 +18,18 @@ from automl_algorithms.trees.native.lanes import (
     view,
     where,
 )
-from automl_algorithms.trees.native.machine import lowest_bit
-from automl_algorithms.trees.native.maths import below, low_bits
-from automl_algorithms.trees.native.routines import routine
-from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s, Struct
-from automl_algorithms.trees.native.team import Team
+from automl_algorithms.native.machine import lowest_bit
+from automl_algorithms.native.maths import below, low_bits
+from automl_algorithms.native.routines import routine
+from automl_algorithms.native.structs import Bytes, Floats, Int32s, Struct
+from automl_algorithms.native.team import Team
+from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.engine.forest import (
+    Forest,
+)
+from automl_algorithms.trees.engine.histogram import hessian_of
+from automl_algorithms.trees.engine.impurity import Sample
+from automl_algorithms.trees.engine.objective import fixed_point_scale
 
 #: The smaller child is grown first, so no more nodes than this ever wait.
 MOST_WAITING = 34
@@ -79,6 +79,7 @@ class Bagging(Struct):
     #: The row of 0 holds each bin as its own code.
     codes: Bytes
     bootstrap: bool
+    random_cuts: bool
     max_features: int
     max_depth: int
     #: 0 lets a leaf have any weight.

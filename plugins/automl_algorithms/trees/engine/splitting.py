@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from automl_algorithms.trees.engine.bins import Bins
-from automl_algorithms.trees.engine.forest import MISSING_RIGHT
-from automl_algorithms.trees.engine.histogram import gradient_of, hessian_of, unpack
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     FloatLanes,
     IntLanes,
@@ -19,8 +16,11 @@ from automl_algorithms.trees.native.lanes import (
     positions,
     where,
 )
-from automl_algorithms.trees.native.routines import inline, routine
-from automl_algorithms.trees.native.structs import Bytes, Int32, Int64s, Struct
+from automl_algorithms.native.routines import inline, routine
+from automl_algorithms.native.structs import Bytes, Int32, Int64s, Struct
+from automl_algorithms.trees.engine.bins import Bins
+from automl_algorithms.trees.engine.forest import MISSING_RIGHT
+from automl_algorithms.trees.engine.histogram import gradient_of, hessian_of, unpack
 
 NO_SPLIT = -1
 

@@ -2,6 +2,22 @@
 
 import numpy as np
 
+from automl_algorithms.native.lanes import (
+    LANES,
+    bits,
+    full,
+    largest,
+    load,
+    multiply_add,
+    positions,
+    store,
+    where,
+)
+from automl_algorithms.native.machine import acquire, lowest_bit, stack
+from automl_algorithms.native.maths import mix, uniform
+from automl_algorithms.native.routines import routine
+from automl_algorithms.native.structs import Floats
+from automl_algorithms.native.team import share
 from automl_algorithms.trees.engine.bins import Span
 from automl_algorithms.trees.engine.histogram import hessian_of, section_cells
 from automl_algorithms.trees.engine.nodes import (
@@ -14,22 +30,6 @@ from automl_algorithms.trees.engine.nodes import (
     take_histogram,
 )
 from automl_algorithms.trees.engine.splitting import NO_SPLIT, Node, split_scores
-from automl_algorithms.trees.native.lanes import (
-    LANES,
-    bits,
-    full,
-    largest,
-    load,
-    multiply_add,
-    positions,
-    store,
-    where,
-)
-from automl_algorithms.trees.native.machine import acquire, lowest_bit, stack
-from automl_algorithms.trees.native.maths import mix, uniform
-from automl_algorithms.trees.native.routines import routine
-from automl_algorithms.trees.native.structs import Floats
-from automl_algorithms.trees.native.team import share
 
 #: The most cells in a section.
 SECTION_CELLS = 1024

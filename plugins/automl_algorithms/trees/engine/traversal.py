@@ -2,9 +2,7 @@
 
 import numpy as np
 
-from automl_algorithms.trees.engine.binning import BLOCK
-from automl_algorithms.trees.engine.forest import IN_SET, SET_BYTES, Forest, Tree, goes_right
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     LANES,
     convert,
     full,
@@ -14,9 +12,11 @@ from automl_algorithms.trees.native.lanes import (
     view,
     where,
 )
-from automl_algorithms.trees.native.machine import stack
-from automl_algorithms.trees.native.routines import routine
-from automl_algorithms.trees.native.structs import Bytes, Floats, Int32s
+from automl_algorithms.native.machine import stack
+from automl_algorithms.native.routines import routine
+from automl_algorithms.native.structs import Bytes, Floats, Int32s
+from automl_algorithms.trees.engine.binning import BLOCK
+from automl_algorithms.trees.engine.forest import IN_SET, SET_BYTES, Forest, Tree, goes_right
 
 _MOST_LEAVES_IN_A_BYTE = 256
 _SPLITS_WORTH_A_ROW = 4

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 import automl
+from automl_algorithms.calibration import best_sharpness
+from automl_algorithms.native.team import compiled_address
 from automl_algorithms.trees.bagger import MOST_NATIVE_LEVELS, Bagger
 from automl_algorithms.trees.booster import Booster, Recipe
-from automl_algorithms.trees.calibration import best_sharpness
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.bagging import grow_deep_tree
 from automl_algorithms.trees.engine.boosting import boost
@@ -18,7 +19,6 @@ from automl_algorithms.trees.engine.prediction import IDENTITY, SOFTMAX
 from automl_algorithms.trees.engine.reweighting import LEAST_WEIGHT, Committee, add_members
 from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.model import TreeModel, weighted_median
-from automl_algorithms.trees.native.team import compiled_address
 from automl_algorithms.trees.pacing import Pacer
 from automl_algorithms.trees.stopping import fit_rounds, most_rounds
 from automl_algorithms.trees.trees import Trees

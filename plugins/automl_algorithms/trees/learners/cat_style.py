@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import automl
 from automl_algorithms.trees.booster import Recipe
+from automl_algorithms.trees.catalogue import chosen_by_size
 from automl_algorithms.trees.crosses import with_crosses
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.features import Plan
@@ -23,14 +24,6 @@ _PASSED_ON = (
     "colsample_bytree",
     "random_strength",
 )
-
-
-def _chosen_by_size(n_rows: int) -> automl.Params:
-    """Small tables gain from small trees and small steps, and can afford the steps."""
-    return {
-        "learning_rate": min(max(0.06 * (n_rows / 10_000) ** 0.3, 0.06), 0.2),
-        "max_depth": 5 if n_rows < 3000 else 6,
-    }
 
 
 def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> TreeModel:
@@ -57,7 +50,7 @@ def fit(
     train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
     given = {name: value for name, value in params.items() if value is not None}
-    params = {**params, **_chosen_by_size(len(train.target)), **given}
+    params = {**params, **chosen_by_size(len(train.target)), **given}
     if not 1 <= params["max_depth"] <= _MOST_DEPTH:
         raise automl.InputError(f"max_depth must be from 1 to {_MOST_DEPTH} for symmetric trees.")
     plain = plan = _plan(train, params["max_bin"])

@@ -1,14 +1,15 @@
 """Friedman's gradient boosting: least-squares trees on the residuals, then a Newton step a leaf."""
 
+from functools import partial
+
 import automl
 from automl_algorithms.trees.booster import Recipe
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.gradient_tree import NEWTON, RESIDUALS
 from automl_algorithms.trees.engine.nodes import BEST_FIRST
-from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.model import TreeModel
-from automl_algorithms.trees.stopping import fit_rounds
+from automl_algorithms.trees.stopping import fit_plainly
 
 #: With no penalty, a leaf of confidently wrong rows would take an enormous step. A first, pure
 #: leaf rightly takes one as large as the number of classes.
@@ -33,9 +34,4 @@ def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> 
     return boost(data, recipe, params, context)
 
 
-def fit(
-    train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
-) -> TreeModel:
-    return fit_rounds(
-        _learn, Plan.of(train.table, params["max_bin"]), train, valid, params, context
-    )
+fit = partial(fit_plainly, _learn)

@@ -25,7 +25,7 @@ def fit(
         max_features = "sqrt" if data.n_classes else 0.5
     max_features = count_of_features(max_features, data.bins.n_features)
     bagger = Bagger(data, params["max_depth"] or 0, max_features, context)
-    bagger.state.bootstrap = params["bootstrap"]
+    bagger.state.bootstrap, bagger.state.random_cuts = params["bootstrap"], params["random_cuts"]
     if (least_rows := params["min_samples_leaf"]) > 1:
         bagger.state.least_weight = least_rows * data.weight_of(data.train_rows) / data.bins.n_rows
 

@@ -1,13 +1,14 @@
 """Second-order boosting, regularised as XGBoost is."""
 
+from functools import partial
+
 import automl
 from automl_algorithms.trees.booster import Recipe
 from automl_algorithms.trees.dataset import Dataset
 from automl_algorithms.trees.engine.nodes import BEST_FIRST, SHALLOW_FIRST
-from automl_algorithms.trees.features import Plan
 from automl_algorithms.trees.learners.gradient import boost
 from automl_algorithms.trees.model import TreeModel
-from automl_algorithms.trees.stopping import fit_rounds
+from automl_algorithms.trees.stopping import fit_plainly
 
 _PASSED_ON = (
     "learning_rate",
@@ -32,9 +33,4 @@ def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> 
     return boost(data, recipe, params, context)
 
 
-def fit(
-    train: automl.Fold, valid: automl.Fold | None, params: automl.Params, context: automl.FitContext
-) -> TreeModel:
-    return fit_rounds(
-        _learn, Plan.of(train.table, params["max_bin"]), train, valid, params, context
-    )
+fit = partial(fit_plainly, _learn)

@@ -7,7 +7,7 @@ from typing import Any
 from numba import njit
 
 from automl_algorithms.jit import kernel
-from automl_algorithms.trees.native.structs import native_type
+from automl_algorithms.native.structs import native_type
 
 # Without the runtime there are no reference counts, and a stray allocation fails to compile.
 _OPTIONS: dict[str, Any] = {

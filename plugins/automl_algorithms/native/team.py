@@ -14,9 +14,9 @@ from numba import prange, types
 from numba.core import cgutils
 
 from automl_algorithms.jit import kernel, parallel_region
-from automl_algorithms.trees.native.machine import acquire, fetch_add, instruction, release
-from automl_algorithms.trees.native.routines import argument_types, routine
-from automl_algorithms.trees.native.structs import Struct
+from automl_algorithms.native.machine import acquire, fetch_add, instruction, release
+from automl_algorithms.native.routines import argument_types, routine
+from automl_algorithms.native.structs import Struct
 
 _SPINS_BEFORE_YIELDING = 20_000
 _yield_core = types.ExternalFunction(

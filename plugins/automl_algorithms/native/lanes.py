@@ -12,7 +12,7 @@ from numba import types
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
-from automl_algorithms.trees.native.machine import call_llvm, instruction
+from automl_algorithms.native.machine import call_llvm, instruction
 
 LANES = 16
 _INDEX = ir.IntType(32)
@@ -174,6 +174,14 @@ def multiply_add(_: Any, first: Any, second: Any, addend: Any) -> Any:
         return call_llvm(builder, name, operands[0].type, *operands)
 
     return _common(first, second, addend)(first, second, addend), emit
+
+
+@instruction
+def square_root(_: Any, lanes: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return call_llvm(builder, f"llvm.sqrt.{_suffix(args[0])}", args[0].type, *args)
+
+    return lanes(lanes), emit
 
 
 @instruction

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from automl_algorithms.trees.native.lanes import (
+from automl_algorithms.native.lanes import (
     FloatLanes,
     convert,
     maximum,
@@ -10,7 +10,7 @@ from automl_algorithms.trees.native.lanes import (
     positions,
     view,
 )
-from automl_algorithms.trees.native.routines import inline
+from automl_algorithms.native.routines import inline
 
 _LN_2 = 0.6931471805599453
 _BITS_OF_ROOT_HALF = 0x3F3504F3

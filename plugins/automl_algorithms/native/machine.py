@@ -7,7 +7,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from automl_algorithms.trees.native.structs import field_pointer
+from automl_algorithms.native.structs import field_pointer
 
 
 def call_llvm(builder: Any, name: str, result: Any, *args: Any) -> Any:

@@ -1,0 +1,1 @@
+"""Gaussian-process regression in cells of nearby rows."""

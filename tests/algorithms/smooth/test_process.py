@@ -1,0 +1,107 @@
+"""The Gaussian process against plain NumPy and scikit-learn."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import cdist
+from sklearn.gaussian_process import GaussianProcessRegressor
+from sklearn.gaussian_process.kernels import Matern
+from sklearn.metrics import log_loss
+
+import automl
+from automl_algorithms.smooth.inputs import Rows
+from automl_algorithms.smooth.process.cells import cells_of, divide
+from automl_algorithms.smooth.process.covariance import covariances, weighted_sums
+from automl_algorithms.smooth.process.fitting import _solve
+from automl_algorithms.smooth.process.geometry import Geometry, Parameters, error_and_gradient
+
+
+def twin_covariances(first, second, smoothness):
+    distances = cdist(first, second)
+    return (1 + smoothness * distances) * np.exp(-distances)
+
+
+def some_rows(count, outputs=1):
+    random = np.random.default_rng(0)
+    values = random.normal(size=(count, 4)).astype(np.float32)
+    target = np.sin(values[:, :outputs]) + random.normal(0, 0.1, (count, outputs))
+    return Rows(values, target, random.uniform(0.5, 2, count).astype(np.float32))
+
+
+@pytest.mark.parametrize("count", [1, 32, 45])
+def test_the_kernels_give_the_twins_covariances(count):
+    points, coefficients, _ = some_rows(count, 3)
+    queries = np.random.default_rng(1).normal(size=(70, 4))
+    np.testing.assert_allclose(
+        covariances(points, 0.4), twin_covariances(points, points, 0.4), atol=1e-3
+    )
+    np.testing.assert_allclose(
+        weighted_sums(queries, points, coefficients, 0.4),
+        twin_covariances(queries, points, 0.4) @ coefficients,
+        atol=1e-4,
+    )
+
+
+def test_a_cell_predicts_as_scikit_learns_process_does():
+    rows, queries = some_rows(80), np.random.default_rng(1).normal(size=(20, 4))
+    mean, coefficients, left_out = _solve(rows, Geometry(np.eye(4), 1.0, 0.05), leaves_out=True)
+
+    def peer(rows):
+        process = GaussianProcessRegressor(
+            Matern(3**0.5), alpha=0.05 / rows.weights, optimizer=None
+        )
+        return process.fit(rows.values, (rows.target - mean).ravel())
+
+    ours = weighted_sums(queries, rows.values, coefficients, 1.0)
+    np.testing.assert_allclose(ours.ravel(), peer(rows).predict(queries), atol=1e-3)
+    without_first = peer(rows.take(np.arange(1, 80))).predict(rows.values[:1])
+    np.testing.assert_allclose(left_out[0] - mean, without_first, atol=1e-3)
+
+
+def test_the_gradient_is_that_of_the_twins_leave_one_out_error():
+    rows, parameters, random = some_rows(50, 2), Parameters(4, True), np.random.default_rng(1)
+    centre = random.normal(0, 0.3, len(parameters.vector))
+
+    def twin_error(vector):
+        parameters.vector[:] = vector
+        points = rows.values * parameters.stretches @ (np.eye(4) + parameters.mixing)
+        matrix = twin_covariances(points, points, parameters.smoothness)
+        precision = np.linalg.inv(matrix + np.diag(parameters.noise / rows.weights))
+        errors = precision @ rows.target / precision.diagonal()[:, None]
+        return rows.weights @ (errors**2).sum(axis=1)
+
+    steps = 1e-4 * np.eye(len(centre))
+    slopes = [(twin_error(centre + step) - twin_error(centre - step)) / 2e-4 for step in steps]
+    expected = twin_error(centre)
+    error, gradient = error_and_gradient(parameters, rows)
+    assert error == pytest.approx(expected, rel=1e-3)
+    np.testing.assert_allclose(gradient, slopes, rtol=0.01, atol=0.01)
+
+
+def test_every_point_is_sent_to_a_cell_that_learnt_it():
+    points = some_rows(3000).values
+    planes, cells = divide(points, 200)
+    assert cells.shape[1] <= 200 < 3000 < cells.size < 9000
+    assert (cells[cells_of(points, planes)] == np.arange(3000)[:, None]).any(axis=1).all()
+
+
+def test_it_finds_the_columns_that_matter_in_many_cells():
+    x = np.random.default_rng(0).normal(size=(3000, 12))
+    y = np.sin(3 * x[:, 0]) * np.cos(2 * x[:, 1])
+    learnt, plain = (
+        automl.Regressor("gaussian_process", cell_rows=400, random_state=0, **params)
+        .fit(x[:2500], y[:2500])
+        .score(x[2500:], y[2500:])
+        for params in ({}, {"selection": 0, "mixing": 0})
+    )
+    assert learnt > 0.95 > 0.5 > plain
+
+
+def test_its_probabilities_are_nearly_as_good_as_the_true_ones():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(3000, 3))
+    truth = 1 / (1 + np.exp(-2 * x[:, 0]))
+    y = random.random(3000) < truth
+    model = automl.Classifier("gaussian_process", random_state=0).fit(x[:1000], y[:1000])
+    assert log_loss(y[1000:], model.predict_proba(x[1000:])) < 1.04 * log_loss(
+        y[1000:], truth[1000:]
+    )
