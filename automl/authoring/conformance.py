@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 from automl.authoring import model_checks
-from automl.authoring.spaces import check_space
+from automl.authoring.spaces import check_guidance, check_space
 from automl.authoring.subject import Fault, Subject, advising
 from automl.contract.algorithm import Algorithm
 from automl.contract.faults import check_declaration
@@ -51,6 +51,7 @@ _NEEDS = {
 }
 _CHECKS = {check.__name__: _Check(_on_each_task(check), needs) for check, needs in _NEEDS.items()}
 _CHECKS["search_space"] = _Check(check_space, ("same_seed",))
+_CHECKS["starts_and_refine"] = _Check(check_guidance, ("search_space",))
 #: The names of the checks, in the order in which they run.
 CHECKS = tuple(_CHECKS)
 

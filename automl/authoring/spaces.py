@@ -105,6 +105,20 @@ def check_space(subjects: Sequence[Subject]) -> None:
         )
 
 
+def check_guidance(subjects: Sequence[Subject]) -> None:
+    """Starts must name parameters, and a refined setting must fit."""
+    for subject in subjects:
+        algorithm, sample = subject.algorithm, subject.sample()
+        declared = {*algorithm.defaults, *algorithm.other_params, *distributions(subject)}
+        if strangers := sorted({name for start in algorithm.starts for name in start} - declared):
+            error = unknown_name("parameter", strangers[0], sorted(declared))
+            raise Fault(f"{error} Mend the name in `starts`.")
+        if algorithm.refine is not None:
+            advice = "Make refine(train, params, effort) return a dict of changes that fit takes."
+            with advising("In refining the defaults", advice):
+                subject.outcome(sample, {**algorithm.refine(sample.train, algorithm.defaults, 2.0)})
+
+
 def _try_space(subject: Subject, drawn: set[str], effective: set[str]) -> None:
     sample = subject.sample()
     walk = Walk(subject, sample.train)

@@ -75,6 +75,11 @@ class Algorithm:
     #: Its first claim on a time budget when the goal is one model. Results then revise it.
     promise: float = 1.0
     contract_version: int = CONTRACT_VERSION
+    #: Draws to try, in turn, after the defaults. The search draws what one leaves out.
+    starts: Sequence[Params] = ()
+    #: `refine(train, params, effort)` gives changes that should make a good setting better, for
+    #: about `effort` times its fitting time. A time budget for one model ends with them.
+    refine: Callable[[Fold, Params, float], Params] | None = None
 
     @classmethod
     def from_sklearn(

@@ -3,7 +3,7 @@
 import importlib
 import re
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -51,6 +51,12 @@ def _field_fault(item: Any) -> str | None:
             return f"the fit of {item.name!r} must be a function."
         if item.space is not None and not callable(item.space):
             return f"the space of {item.name!r} must be a function that takes a trial."
+        if not (
+            isinstance(item.starts, Sequence) and all(isinstance(s, Mapping) for s in item.starts)
+        ):
+            return f"the starts of {item.name!r} must be a list of dicts."
+        if item.refine is not None and not callable(item.refine):
+            return f"the refine of {item.name!r} must be a function of train, params and effort."
     if isinstance(item, Algorithm | Metric):
         tasks = item.tasks
         if not (tasks and isinstance(tasks, Collection) and all(task in TASKS for task in tasks)):

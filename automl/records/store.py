@@ -28,7 +28,8 @@ from automl.records.types import (
 from automl.tables.problem import Note
 
 FILE_NAME = "records.sqlite"
-_VERSION = 1
+#: Version 1 lacks `TrialRecord.refines`, whose default then holds.
+_VERSION = 2
 _APPLICATION_ID = int.from_bytes(b"auml")
 _SCHEMA = f"""
 BEGIN;
@@ -40,7 +41,6 @@ CREATE TABLE trials (key TEXT, split INTEGER, number INTEGER, record TEXT, detai
 CREATE TABLE models (key TEXT, number INTEGER, blend TEXT, packed BLOB);
 CREATE INDEX models_by_trial ON models (key, number);
 PRAGMA application_id = {_APPLICATION_ID};
-PRAGMA user_version = {_VERSION};
 COMMIT;
 """
 #: SQLite refuses a value of a gigabyte.
@@ -87,6 +87,7 @@ class Store:
         if not self._read_only:
             self._db.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL;")
             self._db.executescript(_SCHEMA if is_new else "BEGIN EXCLUSIVE; COMMIT;")
+            self._db.execute(f"PRAGMA user_version = {_VERSION}")
 
     def close(self) -> None:
         try:

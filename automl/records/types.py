@@ -64,6 +64,8 @@ class TrialRecord:
     threads: int = 1
     message: str = ""
     traceback: str = ""
+    #: The number of the trial whose setting this one fits more thoroughly.
+    refines: int | None = None
 
     @property
     def inner_score(self) -> float:

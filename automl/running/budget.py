@@ -19,8 +19,13 @@ _LEAST_USEFUL_SECONDS = 0.01
 #: How far a fit that ignores its deadline may overrun before it gives up, and then is killed.
 _OVERRUN_FACTOR, _OVERRUN_SECONDS, _KILL_SECONDS = 3.0, 0.3, 3.0
 _GRACE_SECONDS = 0.15
-#: A claim halves for each such step by which a study's error is above the best.
-_HALVING_GAP, _MOST_HALVINGS = 0.07, 6
+#: A claim halves for each such step, widened by chance, by which its log error is above the best.
+_HALVING_GAP, _MOST_HALVINGS = 0.06, 6
+#: Tuning pays less and less: a claim has halved after this many trials.
+_TRIALS_TO_HALVE = 15
+_LEAST_EFFORT, _MOST_EFFORT = 1.8, 4.0
+#: A study explores for at least this much of its share before it refines.
+_EXPLORING_SHARE = 0.4
 
 
 class Grant(NamedTuple):
@@ -29,6 +34,8 @@ class Grant(NamedTuple):
     allowance: float = math.inf
     limit: float = math.inf
     kill_after: float = math.inf
+    #: Above 1, the trial refines the study's best one.
+    effort: float = 1.0
 
 
 #: For the one trial that runs even though the budget has gone on imports and reading.
@@ -40,9 +47,9 @@ class Shares:
 
     def __init__(self, studies: Sequence[Study], slots: int, deadline: float) -> None:
         self.seconds_left = deadline - time.monotonic()
-        best_error = min(study.best_error for study in studies)
-        self._has_model = best_error < math.inf
-        self._claims = {study: _claim(study, best_error) for study in studies if study.is_open}
+        leader = min(studies, key=lambda study: study.best_error)
+        self._has_model = leader.best_error < math.inf
+        self._claims = {study: _claim(study, leader) for study in studies if study.is_open}
         seconds = slots * self.seconds_left + sum(study.spent for study in self._claims)
         self._level = seconds / (sum(self._claims.values()) or 1)
 
@@ -65,11 +72,23 @@ class Shares:
         """The default setting may use a whole share. A later trial leaves time for another."""
         unspent = self._unspent(study) / (2 if study.trials else 1)
         wanted = max(unspent, 2 * study.expected, _LEAST_USEFUL_SECONDS)
+        if (effort := self._effort(study)) > 1:
+            wanted = math.inf
         allowance = min(wanted, _SAFE_SHARE * self.seconds_left)
         limit = min(_OVERRUN_FACTOR * allowance + _OVERRUN_SECONDS, self.seconds_left)
-        return Grant(
-            allowance, limit, min(limit + _KILL_SECONDS, self.seconds_left + _GRACE_SECONDS)
-        )
+        kill_after = min(limit + _KILL_SECONDS, self.seconds_left + _GRACE_SECONDS)
+        return Grant(allowance, limit, kill_after, effort)
+
+    def _effort(self, study: Study) -> float:
+        """A study explores until its last trial, or until its share has just room to refine."""
+        if not (study.can_refine and (best := study.unrefined_best)):
+            return 1.0
+        unspent = min(self._unspent(study), _SAFE_SHARE**2 * self.seconds_left)
+        effort = unspent / best.elapsed_seconds
+        has_explored = study.spent >= _EXPLORING_SHARE * (study.spent + unspent)
+        is_urgent = unspent - 2 * study.expected < _MOST_EFFORT * best.elapsed_seconds
+        is_due = (has_explored and is_urgent) or len(study.trials) == study.most_trials - 1
+        return min(effort, _MOST_EFFORT) if is_due and effort >= _LEAST_EFFORT else 1.0
 
 
 def _needed(study: Study) -> float:
@@ -80,10 +99,11 @@ def _needed(study: Study) -> float:
     return max(study.expected, fit_seconds(contest.cells) * contest.record.inner_folds)
 
 
-def _claim(study: Study, best_error: float) -> float:
+def _claim(study: Study, leader: Study) -> float:
     if study.contest.goal.scores:
         return study.weight
-    if not study.best or study.best_error <= best_error:
-        return study.promise
-    gap = study.best_error / best_error - 1 if best_error > 0 else math.inf
-    return study.promise * 0.5 ** min(gap / _HALVING_GAP, _MOST_HALVINGS)
+    claim = study.promise / (1 + len(study.trials) / _TRIALS_TO_HALVE)
+    if not study.best or study.best_error <= leader.best_error:
+        return claim
+    gap = math.log(study.best_error / leader.best_error) if leader.best_error > 0 else math.inf
+    return claim * 0.5 ** min(gap / (_HALVING_GAP + leader.chance), _MOST_HALVINGS)

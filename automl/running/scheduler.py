@@ -66,7 +66,7 @@ class Scheduler:
         if study is None:
             return None
         study.is_running, self._slot_groups[slot] = True, self._group_of[study]
-        job, began = study.job(grant.allowance, grant.limit), time.monotonic()
+        job, began = study.job(grant.allowance, grant.limit, grant.effort), time.monotonic()
         return Order(job, lambda result: self._finish(study, job, began, result), grant.kill_after)
 
     def _choose_within(self, slot: int, shares: Shares) -> Study | None:
@@ -114,6 +114,9 @@ class Scheduler:
             result = TrialOutcome(job.record(**result._asdict(), elapsed_seconds=elapsed))
         if result.record.status != "unfinished":
             self._file(study, result)
+            return
+        if job.refines:
+            study.can_refine = False
             return
         # It is not stored, so it runs again if there is ever time for it.
         needed = elapsed * study.contest.record.inner_folds / (len(result.record.fold_scores) or 1)

@@ -81,8 +81,12 @@ class Search:
                 key = digest([contest.name, name, facts])
                 algorithm = self.registry.algorithms[name]
                 is_tunable = contest.changes(name).is_tunable(algorithm)
+                # With a number of trials or a leaderboard, the space alone decides what is tried.
+                can_refine = bool(algorithm.refine) and not (contest.trials or contest.goal.scores)
                 for split in contest.splits:
-                    study = Study(contest, name, split, key, is_tunable, algorithm.promise)
+                    study = Study(
+                        contest, name, split, key, is_tunable, algorithm.promise, can_refine
+                    )
                     self.groups[contest.name, split][name] = study
                     again += study.resume(self.store)
             for what, names in changed.items():

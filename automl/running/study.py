@@ -27,6 +27,7 @@ class Study:
     key: str
     is_tunable: bool
     promise: float = 1.0
+    can_refine: bool = False
     trials: list[TrialRecord] = field(default_factory=list)
     is_running: bool = False
     #: Its algorithm failed in the table's first studies, so this one does not count.
@@ -37,6 +38,7 @@ class Study:
     _history: list[Past] = field(default_factory=list)
     _best: TrialRecord | None = None
     _failure_balance: int = 0
+    _refined: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         #: Its claim on a time budget, next to the studies of other tables.
@@ -60,6 +62,16 @@ class Study:
         return self.contest.record.error(self._best.inner_score) if self._best else math.inf
 
     @property
+    def chance(self) -> float:
+        """The standard error of `best_error` over its folds, as a share of it."""
+        scores = self._best.fold_scores if self._best else ()
+        if len(scores) < 2 or self.best_error <= 0:
+            return 0.0
+        mean = sum(scores) / len(scores)
+        variance = sum((score - mean) ** 2 for score in scores) / (len(scores) - 1)
+        return math.sqrt(variance / len(scores)) / self.best_error
+
+    @property
     def has_failed(self) -> bool:
         return bool(self.trials) and not self.is_open and self.best is None
 
@@ -67,7 +79,16 @@ class Study:
         count = self.most_trials if planned else len(self.trials)
         return StudyIndex(self.contest.name, self.key, self.split, 0 if self.is_dropped else count)
 
-    def job(self, allowance: float = math.inf, limit: float = math.inf) -> TrialJob:
+    @property
+    def unrefined_best(self) -> TrialRecord | None:
+        """The best trial, unless it refines another or has been refined."""
+        best = self.best
+        is_done = not best or best.refines is not None or best.number in self._refined
+        return None if is_done else best
+
+    def job(
+        self, allowance: float = math.inf, limit: float = math.inf, effort: float = 1.0
+    ) -> TrialJob:
         contest = self.contest
         return TrialJob(
             contest.place(self.split),
@@ -75,6 +96,7 @@ class Study:
             number=len(self.trials),
             history=tuple(self._history),
             changes=contest.changes(self.algorithm),
+            refines=(self._best, effort) if self._best and effort > 1 else None,
             allowance=allowance,
             limit=limit,
             detailed=self.split == ALL_ROWS and contest.goal.detailed,
@@ -85,6 +107,9 @@ class Study:
         self._best = best_trial([self._best or trial, trial], self.contest.record)
         errors = [self.contest.record.error(score) for score in trial.fold_scores]
         self._history.append(Past(trial.status, trial.suggested, errors))
+        if trial.refines is not None:
+            self._refined.add(trial.refines)
+            return
         self.expected += (trial.elapsed_seconds - self.expected) / len(self.trials)
         if trial.status in FAILURES:
             self._failure_balance += 2 if trial.status == "timeout" else 1

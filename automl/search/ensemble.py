@@ -117,7 +117,8 @@ def _selection_problem(
     predictions = [np.asarray(candidate.out_of_fold) for candidate in candidates]
     loss: Loss
     if folds.data.n_classes:
-        values = np.array([p[rows, target[rows]] for p in predictions]) + _TINY
+        # With a floor of one in all the rows, no single row can decide.
+        values = np.array([p[rows, target[rows]] for p in predictions]) + np.float32(1 / len(rows))
         loss = _negative_log
     else:
         values = np.array([p[rows] - target[rows] for p in predictions], np.float32)
@@ -151,19 +152,25 @@ def _select(values: np.ndarray, row_weights: np.ndarray, loss: Loss) -> np.ndarr
 
 
 def _temperature(probabilities: np.ndarray, folds: SplitFolds) -> float:
-    """Averaging makes probabilities timid. Returns 1 unless the evidence for a change is clear."""
+    """Averaging makes probabilities timid. Returns 1 unless the evidence for a change is clear.
+
+    One label in all is doubted, or a table without a mistake would ask for certainty.
+    """
     target, weights = _validation_truth(folds)
     rows = _sample_rows(weights)
-    sample, truth = probabilities[rows], (np.arange(len(rows)), target[rows])
-    shares = weights[rows] / weights[rows].sum()
-    plain = np.log(sample[truth] + _TINY)
-    gains = [np.log(temper(sample, t)[truth] + _TINY) - plain for t in _TEMPERATURES]
-    best = int(np.argmax([(gain * shares).sum() for gain in gains]))
-    mean_gain = (gains[best] * shares).sum()
-    standard_error = math.sqrt((((gains[best] - mean_gain) * shares) ** 2).sum())
-    return (
-        float(_TEMPERATURES[best]) if mean_gain > _EVIDENCE_TO_CALIBRATE * standard_error else 1.0
-    )
+    logs = np.log(probabilities[rows].T.astype(np.float32, order="C") + _TINY)
+    logs -= logs.max(axis=0)
+    shares, doubt = weights[rows] / weights[rows].sum(), 1 / len(rows)
+    wanted = (1 - doubt) * logs[target[rows], np.arange(len(rows))] + doubt * logs.mean(axis=0)
+
+    def log_likelihoods(temperature: float) -> np.ndarray:
+        return wanted / temperature - np.log(np.exp(logs * (1 / temperature)).sum(axis=0))
+
+    best = max(_TEMPERATURES.tolist(), key=lambda t: (log_likelihoods(t) * shares).sum())
+    gains = log_likelihoods(best) - log_likelihoods(1.0)
+    mean_gain = (gains * shares).sum()
+    standard_error = math.sqrt((((gains - mean_gain) * shares) ** 2).sum())
+    return best if mean_gain > _EVIDENCE_TO_CALIBRATE * standard_error else 1.0
 
 
 def _mix(parts: Sequence[tuple[np.ndarray | None, float]]) -> np.ndarray:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import statistics
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -20,7 +20,7 @@ from optuna.trial import FrozenTrial, TrialState
 
 from automl.contract.algorithm import Algorithm, Params
 from automl.contract.fold import Fold
-from automl.search.space import Draw, SpaceChanges, contains
+from automl.search.space import Draw, Pick, SpaceChanges, contains
 
 #: Optuna's default of 10 would be the whole of a usual search.
 _TRIALS_BEFORE_ADAPTING = 4
@@ -42,7 +42,7 @@ class Past(NamedTuple):
 def propose(
     algorithm: Algorithm, changes: SpaceChanges, history: Sequence[Past], seed: int, train: Fold
 ) -> tuple[Params, Suggested]:
-    """The next trial's parameters, and its draws. The first trial is the default setting."""
+    """The next trial's parameters and draws: the defaults, then the starts, then TPE's choices."""
     if not changes.is_tunable(algorithm):
         return changes.fixed, {}
     if not history:
@@ -54,7 +54,8 @@ def propose(
     )
     study = new_study(sampler=sampler)
     study.add_trials(to_optuna(past) for past in history if past.suggested)
-    draw = Draw(train, _picker(study.ask()), changes)
+    start = algorithm.starts[len(history) - 1] if len(history) <= len(algorithm.starts) else {}
+    draw = Draw(train, _picker(study.ask(), start), changes)
     return draw.params(algorithm), _as_json(draw)
 
 
@@ -78,8 +79,20 @@ def _default_setting(
     return params, {} if outside - params.keys() else _as_json(draw)
 
 
-def _picker(trial: optuna.Trial) -> Callable[[str, BaseDistribution], Any]:
+def refined(
+    algorithm: Algorithm, changes: SpaceChanges, params: Params, effort: float, train: Fold
+) -> Params | None:
+    """A more thorough form of a setting, if there is one that leaves the user's choices alone."""
+    whole = {**algorithm.defaults, **params}
+    wanted = algorithm.refine(train, whole, effort) if algorithm.refine else {}
+    new = {n: v for n, v in wanted.items() if n not in changes.entries and v != whole.get(n)}
+    return {**params, **new} if new and not changes.replace else None
+
+
+def _picker(trial: optuna.Trial, start: Params) -> Pick:
     def pick(name: str, values: Any) -> Any:
+        if name in start and contains(values, start[name]):
+            return start[name]
         if isinstance(values, CategoricalDistribution):
             return trial.suggest_categorical(name, values.choices)
         suggest = trial.suggest_int if isinstance(values, IntDistribution) else trial.suggest_float

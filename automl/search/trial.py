@@ -21,7 +21,7 @@ from automl.records.types import ALL_ROWS, Status, TrialOutcome, TrialRecord
 from automl.search.details import details_in_user_units
 from automl.search.fitting import Fitter, derive_seed
 from automl.search.folds import SplitFolds, Truth
-from automl.search.sampling import Past, Suggested, propose, should_prune
+from automl.search.sampling import Past, Suggested, propose, refined, should_prune
 from automl.search.space import SpaceChanges
 from automl.search.workbench import Failure, InvalidOutputError, Workbench
 
@@ -55,6 +55,8 @@ class TrialJob:
     changes: SpaceChanges = field(default_factory=SpaceChanges)
     #: A setting to fit as it is, in place of a new suggestion.
     params: Params | None = None
+    #: An earlier trial to refine if that is possible, and with how many times its effort.
+    refines: tuple[TrialRecord, float] | None = None
     #: The seconds that the fits are asked to share, and those after which the trial gives up.
     allowance: float = math.inf
     limit: float = math.inf
@@ -114,13 +116,16 @@ class _Trial:
 
     def _choose_setting(self) -> None:
         job, place = self.job, self.place
-        params = job.params
+        params, (train, _) = job.params, self.folds.inner[0]
         suggested: Suggested = {}
-        if params is None:
-            seed = derive_seed(place.seed, job.algorithm, place.split, job.number)
-            train, _ = self.folds.inner[0]
-            timeout = place.fit_timeout + _DRAWING_EXTRA_SECONDS
-            with self.bench.watchdog(f"drawing from {job.algorithm}'s space", timeout):
+        timeout = place.fit_timeout + _DRAWING_EXTRA_SECONDS
+        with self.bench.watchdog(f"drawing from {job.algorithm}'s space", timeout):
+            if job.refines:
+                earlier, effort = job.refines
+                params = refined(self.algorithm, job.changes, earlier.params, effort, train)
+                self.fields["refines"] = None if params is None else earlier.number
+            if params is None:
+                seed = derive_seed(place.seed, job.algorithm, place.split, job.number)
                 params, suggested = propose(self.algorithm, job.changes, job.history, seed, train)
         # Only what JSON holds can be stored, and so be fitted again.
         self.fields |= json.loads(to_json({"params": dict(params), "suggested": suggested}))

@@ -97,7 +97,13 @@ def learner(flaw=""):
                 trial.suggest_int("depth", 1, 5)
         return {"penality": params["penalty"]} if flaw == "misspells a name" else params
 
-    return automl.Algorithm("least_squares", fit, defaults={"penalty": 1.0}, space=space)
+    def refine(train, params, effort):
+        return None if flaw == "refines to nothing" else {"penalty": params["penalty"] / effort}
+
+    starts = [{"penalti" if flaw == "misspells a start" else "penalty": 2.0}]
+    return automl.Algorithm(
+        "least_squares", fit, defaults={"penalty": 1.0}, space=space, starts=starts, refine=refine
+    )
 
 
 FLAWS = {
@@ -128,6 +134,8 @@ FLAWS = {
     "drops a conditional draw": ("search_space", "No prediction changes with 'depth'"),
     "misspells a name": ("search_space", "'penality'. Did you mean 'penalty'"),
     "fails at a range's end": ("search_space", "OverflowError.*BadSettingError"),
+    "misspells a start": ("starts_and_refine", "'penalti'. Did you mean 'penalty'"),
+    "refines to nothing": ("starts_and_refine", "dict of changes"),
 }
 
 

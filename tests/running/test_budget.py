@@ -36,7 +36,8 @@ class Simulation:
         while True:
             for slot in {0, 1} - {entry[2] for entry in running}:
                 if order := next_order(slot):
-                    seconds = min(self.costs[order.job.algorithm], order.kill_after)
+                    effort = order.job.refines[1] if order.job.refines else 1
+                    seconds = min(effort * self.costs[order.job.algorithm], order.kill_after)
                     heapq.heappush(
                         running, (self.now + seconds, next(serial), slot, seconds, order)
                     )
@@ -50,6 +51,8 @@ class Simulation:
                 "elapsed_seconds": seconds,
                 "suggested": {"p": [0, ""]},
             }
+            if order.job.refines:
+                fields |= {"refines": order.job.refines[0].number, "suggested": {}}
             killed = seconds == order.kill_after
             outcome = TrialOutcome(order.job.record("ok", **fields))
             order.finish(Failure("unfinished", "") if killed else outcome)
@@ -94,6 +97,20 @@ def test_for_one_model_the_time_goes_to_the_algorithms_that_lead(simulate):
     errors = {"line": 1.0, "other_line": 1.02, "chatty": 1.5}
     spent = simulate(dict.fromkeys(errors, 0.3), budget=6, errors=errors)[0].spent
     assert min(spent["line"], spent["other_line"]) > 8 * spent["chatty"] > 0
+
+
+def test_a_larger_budget_for_one_model_ends_with_a_more_thorough_fit(simulate):
+    def efforts(budget, errors):
+        simulation, search = simulate({"refining": 1.0, "line": 1.0}, budget, errors)
+        assert simulation.now <= budget
+        trials = [trial for trial in search.trials() if trial.algorithm == "refining"]
+        assert trials[0].refines is None
+        return [trial.elapsed_seconds for trial in trials if trial.refines is not None]
+
+    [short], [long] = efforts(6, {}), efforts(40, {})
+    assert efforts(2.5, {}) == []
+    assert 1.8 <= short < long == 4
+    assert efforts(40, None) == []
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import ctypes
 import os
 import sys
 import time
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,6 +74,11 @@ def automl_algorithms():
     return [
         toy("line"),
         toy("other_line"),
+        replace(
+            toy("refining"),
+            starts=[{"penalty": 5.0}, {"penalty": 1e9}],
+            refine=lambda train, params, effort: {"penalty": params["penalty"] / effort},
+        ),
         toy("chatty", lambda *_: print("noise" * 100, flush=True)),
         toy("picky", refuse_large_penalties),
         toy("flaky", fail_while_asked),

@@ -12,6 +12,7 @@ from automl.registry import Catalogue, load_registry
 from automl.search.ensemble import EnsembleJob, bagged_selection
 from automl.search.folds import SearchData
 from automl.search.sampling import Past, should_prune
+from automl.search.space import SpaceChanges
 from automl.search.splits import make_splits
 from automl.search.trial import StudyPlace, TrialJob
 from automl.search.workbench import Workbench
@@ -110,6 +111,26 @@ def test_forward_in_time_the_model_is_refitted_on_the_newest_rows():
     [outcome] = study(bench, "line", 1, replace(PLACE, split=ALL_ROWS))
     assert sizes[-1] == 150 > max(sizes[:-1])
     assert len(outcome.blend.members) == 1
+
+
+def test_the_starts_follow_the_defaults_unless_they_lie_outside_the_space():
+    bench, _ = bench_for(replace(toy("line"), starts=[{"penalty": 5.0}, {"penalty": 1e9}]))
+    default, start, drawn = (outcome.record for outcome in study(bench, "line", 3))
+    assert (default.params, start.params) == ({}, {"penalty": 5.0})
+    assert start.suggested["penalty"][0] == 5
+    assert 0.1 <= drawn.params["penalty"] <= 1000
+
+
+def test_refining_changes_the_best_setting_but_never_what_the_user_chose():
+    def refine(train, params, effort):
+        return {"penalty": params["penalty"] / effort}
+
+    bench, _ = bench_for(replace(toy("line"), refine=refine))
+    job = TrialJob(PLACE, "line", 1, refines=(study(bench, "line", 1)[0].record, 3.0))
+    free = bench.execute(job).record
+    fixed = bench.execute(replace(job, changes=SpaceChanges({"penalty": 7.0}))).record
+    assert (free.params, free.refines) == ({"penalty": 10.0}, 0)
+    assert (fixed.params, fixed.refines) == ({"penalty": 7.0}, None)
 
 
 def test_selection_pairs_opposite_errors_and_leaves_out_noise():
