@@ -12,14 +12,8 @@ import pyarrow.compute as pc
 
 from automl.contract.fold import TASKS, Task
 from automl.errors import InputError, unknown_name
-from automl.tables.fields import (
-    FALSE_WORDS,
-    TRUE_WORDS,
-    DateField,
-    NumericField,
-    labels_by_use,
-    spellings_by_key,
-)
+from automl.tables.classes import as_typed, class_task, exact_classes, positive_place, sort_key
+from automl.tables.fields import DateField, NumericField, labels_by_use, spellings_by_key
 from automl.tables.inference import (
     Conventions,
     infer_measure,
@@ -34,7 +28,6 @@ from automl.tables.values import (
     CellError,
     Coded,
     Values,
-    as_float,
     as_text,
     as_values,
     coded,
@@ -50,8 +43,6 @@ _FEW_LABELS = 100
 _TINY_CLASS, _LARGE_CLASS, _STRAY_SHARE = 3, 10, 0.05
 _DASH = "^ *[-\N{EN DASH}\N{EM DASH}] *$"
 _CLASS_NAME = re.compile(r"(?i)(^|[\W_])(class|label|category|type|digit|cluster)(_?id)?$")
-_POSITIVE_WORDS = TRUE_WORDS | {"positive", "pos"}
-_NEGATIVE_WORDS = FALSE_WORDS | {"negative", "neg"}
 
 
 @dataclass(frozen=True)
@@ -64,8 +55,6 @@ class Target:
     reason: str = ""
 
     def decode(self, class_numbers: np.ndarray) -> np.ndarray:
-        if not self.classes:
-            return np.asarray(class_numbers)
         kinds = set(map(type, self.classes))
         plain = len(kinds) == 1 and kinds <= {bool, int, float}
         return np.array(self.classes, dtype=None if plain else object)[class_numbers]
@@ -91,7 +80,8 @@ def encode_target(
 ) -> tuple[Target, np.ndarray]:
     """The target and its `y`. With `exact`, classes are as `np.unique` gives them, unfolded."""
     if exact and task != "regression":
-        return _exact_classes(name, np.asarray(values))
+        labels, y = exact_classes(name, np.asarray(values))
+        return Target(name, class_task(name, labels, None), tuple(labels), "it was given"), y
     column = TargetColumn(name, as_values(values), task)
     if column.blank.any():
         raise CellError(name, int(column.blank.argmax()), "the target is NaN, blank or infinity.")
@@ -169,18 +159,18 @@ class TargetColumn:
             return Target(self.name, "regression", (), self.reason), y
         codes = self.codes[rows]
         counts = Coded(self.labels, codes).counts()
-        order = sorted(np.flatnonzero(counts), key=lambda code: _sort_key(self.labels[code]))
+        order = sorted(np.flatnonzero(counts), key=lambda code: sort_key(self.labels[code]))
         labels = [self.labels[code] for code in order]
-        task = _class_task(self.name, labels, self.task)
+        task = class_task(self.name, labels, self.task)
         if positive is not None and task != "binary":
             raise InputError(
                 f"A positive class needs two classes, and {self.name!r} has {len(labels)}."
             )
-        if task == "binary" and _positive_place(labels, counts[order], positive) == 0:
+        if task == "binary" and positive_place(labels, counts[order], positive) == 0:
             order, labels = order[::-1], labels[::-1]
         numbering = np.zeros(len(self.labels), np.int32)
         numbering[order] = np.arange(len(order))
-        classes = _as_typed(labels) if self.from_text else labels
+        classes = as_typed(labels) if self.from_text else labels
         return Target(self.name, task, tuple(classes), self.reason), numbering[codes]
 
     def _classes(self, values: Values) -> tuple[list[Any], np.ndarray]:
@@ -252,73 +242,3 @@ def _guess(name: str, numbers: np.ndarray | None) -> tuple[bool, str]:
         return False, f"{counted}, which look like codes; --task regression reads them as amounts"
     advice = "; --task multiclass reads them as classes" if len(distinct) <= 100 else ""
     return True, f"{counted}, which look like amounts{advice}"
-
-
-def _exact_classes(name: str, values: np.ndarray) -> tuple[Target, np.ndarray]:
-    if values.dtype.kind == "f":
-        blank = ~np.isfinite(values)
-        if blank.any():
-            raise CellError(name, int(blank.argmax()), "the target is NaN or infinity.")
-    if values.dtype.kind in "MmSU":
-        distinct, y = np.unique(values, return_inverse=True)
-    else:  # hashing is several times as fast as sorting the rows
-        distinct, y = _sorted_by_hashing(name, values)
-    labels = distinct.tolist()
-    target = Target(name, _class_task(name, labels, None), tuple(labels), "it was given")
-    return target, y.astype(np.int32, copy=False)
-
-
-def _sorted_by_hashing(name: str, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    cells = coded(as_values(values))
-    if (cells.codes < 0).any():
-        raise CellError(name, int(cells.codes.argmin()), "the target is NaN or blank.")
-    rows = np.empty(len(cells.labels), np.int64)
-    rows[cells.codes] = np.arange(len(values))
-    try:
-        distinct, numbering = np.unique(values[rows], return_inverse=True)
-    except TypeError:
-        raise InputError(f"The target {name!r} mixes text with other values.") from None
-    return distinct, numbering.astype(np.int32)[cells.codes]
-
-
-def _class_task(name: str, labels: list[Any], stated: str | None) -> Task:
-    check_classes(name, len(labels))
-    if len(labels) < 2:
-        found = f"only one class, {quoted(labels[0])}" if labels else "no values"
-        raise InputError(f"The target {name!r} has {found}, so there is nothing to learn.")
-    if stated == "binary" and len(labels) > 2:
-        raise InputError(f"A binary task needs two classes, and {name!r} has {len(labels)}.")
-    return "binary" if len(labels) == 2 else "multiclass"
-
-
-def _sort_key(label: Any) -> tuple[bool, float, str]:
-    number = as_float(fold(label))
-    return number is None, number or 0.0, fold(label)
-
-
-def _positive_place(labels: list[Any], counts: np.ndarray, stated: Any) -> int:
-    keys = [fold(label) for label in labels]
-    if stated is not None:
-        if fold(stated) not in keys:
-            raise unknown_name("class", stated, labels)
-        return keys.index(fold(stated))
-    if all(as_float(key) is not None for key in keys):
-        return 1
-    for place in (0, 1):
-        # In F and M, or N and S, a single letter is no answer.
-        other = keys[1 - place]
-        if keys[place] in _POSITIVE_WORDS and other in _NEGATIVE_WORDS:
-            return place
-    return int(counts[1] <= counts[0])
-
-
-def _as_typed(labels: list[str]) -> list[Any]:
-    """Labels from a text file as numbers or booleans, if those are written back the same."""
-    for convert in (int, float, {"True": True, "False": False}.__getitem__):
-        try:
-            typed = [convert(label) for label in labels]
-        except (ValueError, KeyError):
-            continue
-        if list(map(str, typed)) == labels:
-            return typed
-    return labels
