@@ -8,15 +8,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from automl.tables.values import (
-    BLANKS_AMONG_NUMBERS,
-    CellError,
-    coded,
-    is_among,
-    matches,
-    quoted,
-    spellings,
-)
+from automl.tables.readings import Readings
+from automl.tables.values import coded, matches
 
 _DAY = 86_400
 _SERIAL_OF_1970 = 25_569
@@ -125,67 +118,46 @@ def parse_dates(name: str, text: pa.ChunkedArray, day_first: bool | None) -> np.
     return DateReadings(text).seconds(name, day_first) if dates is None else to_seconds(dates)
 
 
-class DateReadings:
-    """Each distinct cell of a column, read with the day first and with the month first."""
+class DateReadings(Readings[bool]):
+    """Seconds since 1970, by whether the day comes first."""
 
-    def __init__(self, text: pa.ChunkedArray) -> None:
-        self.cells, self.rows = spellings(text)
-        self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
-        self.has_digit = matches(self.cells, r"\d") & ~self.blank
-        self.by_order = {order: np.full(len(self.cells), np.nan) for order in (True, False)}
+    def _read_both_ways(self) -> dict[bool, np.ndarray]:
+        by_order = {order: np.full(len(self.cells), np.nan) for order in (True, False)}
         lower, unread = pc.utf8_lower(self.cells), np.flatnonzero(self.has_digit)
         for pattern in _PATTERNS:
-            if len(unread):
-                unread = self._read(pc.extract_regex(lower.take(unread), pattern), unread)
-        self._read_serials(unread)
-        day_first, month_first = self.by_order.values()
-        self.either = np.where(np.isnan(day_first), month_first, day_first)
-        self.is_date = ~np.isnan(self.either)
-        self.ambiguous = ~np.isnan(day_first) & ~np.isnan(month_first) & (day_first != month_first)
+            if not len(unread):
+                break
+            found = pc.extract_regex(lower.take(unread), pattern)
+            if (matched := np.asarray(found.is_valid())).any():
+                parts = _numbered_parts(found.filter(matched))
+                for day_first, seconds in by_order.items():
+                    seconds[unread[matched]] = _seconds(parts, day_first)
+                unread = unread[~matched]
+        # A spreadsheet that has lost a column's format shows days since 30 December 1899.
+        serials = unread[matches(self.cells.take(unread), r"^[1-6]\d{4}(\.\d+)?$")]
+        days = self.cells.take(serials).cast(pa.float64()).to_numpy() - _SERIAL_OF_1970
+        for seconds in by_order.values():
+            seconds[serials] = np.round(days * _DAY)
+        return by_order
 
-    def _read(self, found: pa.StructArray, positions: np.ndarray) -> np.ndarray:
-        """Store what one pattern found, and return the positions that it left."""
-        matched = np.asarray(found.is_valid())
-        if matched.any():
-            parts = _numbered_parts(found.filter(matched))
-            for day_first, seconds in self.by_order.items():
-                seconds[positions[matched]] = _seconds(parts, day_first)
-        return positions[~matched]
-
-    def _read_serials(self, positions: np.ndarray) -> None:
-        """A spreadsheet that has lost a column's format shows days since 30 December 1899."""
-        positions = positions[matches(self.cells.take(positions), r"^[1-6]\d{4}(\.\d+)?$")]
-        days = self.cells.take(positions).cast(pa.float64()).to_numpy() - _SERIAL_OF_1970
-        for seconds in self.by_order.values():
-            seconds[positions] = np.round(days * _DAY)
-
-    def proven_orders(self) -> set[bool]:
-        """The values of `day_first` without which some cell would be no date."""
-        proven = {
-            order
-            for order in self.by_order
-            if (self.is_date & np.isnan(self.by_order[not order])).any()
-        }
+    def proven(self) -> set[bool]:
         # No country that writes dates with dots puts the month first.
         dotted = self.ambiguous & matches(self.cells, r"^\d+\.")
-        return proven or ({True} if dotted.any() else set())
+        return super().proven() or ({True} if dotted.any() else set())
 
     def order(self, day_first: bool | None) -> bool | None:
         """The column's own order. `day_first` is what holds where its cells prove nothing."""
-        proven = self.proven_orders()
+        proven = self.proven()
         return day_first if not proven or day_first in proven else max(proven)
 
     def seconds(self, name: str, day_first: bool | None) -> np.ndarray:
-        seconds = self.either if day_first is None else self.by_order[day_first]
+        seconds = self.either if day_first is None else self.by_convention[day_first]
         order = {None: "", True: " with the day first", False: " with the month first"}[day_first]
-        faulty = self.has_digit & np.isnan(seconds)
         problem = f"is not a date{order}. Correct it, name it with --missing, or set --type."
-        if not faulty.any() and day_first is None:
-            faulty = self.ambiguous
+        self._refuse(name, self.has_digit & np.isnan(seconds), problem)
+        if day_first is None:
             problem = "may have the day or the month first. Use --day-first or --month-first."
-        if faulty.any():
-            row = int(faulty[self.rows].argmax())
-            raise CellError(name, row, f"{quoted(self.cells[self.rows[row]])} {problem}")
+            self._refuse(name, self.ambiguous, problem)
         return seconds[self.rows]
 
 

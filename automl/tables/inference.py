@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from automl.tables.dates import DateReadings, iso_dates, useful_features
 from automl.tables.fields import CategoricalField, DateField, Field, NumericField, labels_by_use
 from automl.tables.numbers import ACCOUNTING_ZERO, NumberFormat, NumberReadings, plain_numbers
+from automl.tables.readings import Readings
 from automl.tables.values import (
     BLANKS_AMONG_NUMBERS,
     Coded,
@@ -71,10 +72,10 @@ def proven_conventions(columns: Iterable[Values]) -> tuple[set[str], set[bool]]:
             marks |= {","} if matches(text, _ONLY_DECIMAL.format(",")).any() else set()
         elif not _may_hold_values(text) or iso_dates(text) is not None:
             continue
-        elif _prevails(numbers := NumberReadings(text), numbers.is_number):
-            marks |= numbers.proven_marks()
-        elif _prevails(dates := DateReadings(text), dates.is_date):
-            orders |= dates.proven_orders()
+        elif _prevails(numbers := NumberReadings(text), numbers.is_value):
+            marks |= numbers.proven()
+        elif _prevails(dates := DateReadings(text), dates.is_value):
+            orders |= dates.proven()
     return marks, orders
 
 
@@ -110,7 +111,7 @@ def infer_measure(
     if _prevails(numbers, numbers.readable(NumberFormat())):  # codes, not serial dates
         return None
     dates = DateReadings(values)
-    if _prevails(dates, dates.is_date) or _only_words_beside(dates, dates.is_date):
+    if _prevails(dates, dates.is_value) or _only_words_beside(dates, dates.is_value):
         return date_field(name, values, conventions)
     return None
 
@@ -178,12 +179,12 @@ def _may_hold_values(text: pa.ChunkedArray) -> bool:
     return bool(in_words <= in_all / 4)
 
 
-def _prevails(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
+def _prevails(readings: Readings, readable: np.ndarray) -> bool:
     filled = np.count_nonzero(~readings.blank[readings.rows])
     return bool(np.count_nonzero(readable[readings.rows]) >= max(1, _CLEAR_MAJORITY * filled))
 
 
-def _only_words_beside(readings: NumberReadings | DateReadings, readable: np.ndarray) -> bool:
+def _only_words_beside(readings: Readings, readable: np.ndarray) -> bool:
     """Whether many values stand beside a few words, such as `refused`, however often used."""
     strays = ~readable & ~readings.blank
     few_words = strays.sum() <= 3 and not readings.has_digit[strays].any()

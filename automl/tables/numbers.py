@@ -9,14 +9,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from automl.tables.values import (
-    BLANKS_AMONG_NUMBERS,
-    CellError,
-    is_among,
-    matches,
-    quoted,
-    spellings,
-)
+from automl.tables.readings import Readings
+from automl.tables.values import CellError, is_among, matches
 
 _CURRENCY_CODES = r"USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|kr\.?|Rs\.?"
 _CURRENCY = rf"(?:[A-Z]{{0,2}}\p{{Sc}}|{_CURRENCY_CODES})"
@@ -103,13 +97,13 @@ def as_fractions(name: str, bare: np.ndarray, form: NumberFormat) -> np.ndarray:
     return np.where(are_points, bare / 100, bare)
 
 
-class NumberReadings:
-    """Each distinct cell of a column, read with a decimal point and with a decimal comma."""
+class NumberReadings(Readings[str]):
+    """Numbers, by their decimal mark."""
 
     def __init__(self, text: pa.ChunkedArray) -> None:
-        self.cells, self.rows = spellings(text, ACCOUNTING_ZERO.pattern)
-        self.blank = is_among(self.cells, BLANKS_AMONG_NUMBERS)
-        self.has_digit = matches(self.cells, r"\d") & ~self.blank
+        super().__init__(text, ACCOUNTING_ZERO.pattern)
+
+    def _read_both_ways(self) -> dict[str, np.ndarray]:
         cells = pc.replace_substring_regex(self.cells, _MINUS_SIGNS, "-")
         cells = pc.replace_substring(cells, "\N{RIGHT SINGLE QUOTATION MARK}", "'")
         found = pc.extract_regex(cells, _PARTS)
@@ -121,26 +115,15 @@ class NumberReadings:
         sign = np.select(
             [is_among(signs, ["", "+"]), is_among(signs, ["-", "()"])], [1.0, -1.0], np.nan
         )
-        self.by_mark = {mark: sign * _read(self.digits, exponent, mark) for mark in ".,"}
+        by_mark = {mark: sign * _read(self.digits, exponent, mark) for mark in ".,"}
         infinite = matches(cells, "(?i)^[-+]?inf(inity)?$")
-        for reading in self.by_mark.values():
+        for reading in by_mark.values():
             reading[infinite] = np.where(matches(cells.filter(infinite), "^-"), -np.inf, np.inf)
-        point, comma = self.by_mark.values()
-        self.either = np.where(np.isnan(point), comma, point)
-        self.is_number = ~np.isnan(self.either)
-        self.ambiguous = ~np.isnan(point) & ~np.isnan(comma) & (point != comma)
-
-    def proven_marks(self) -> set[str]:
-        """The decimal marks without which some cell would be no number."""
-        return {
-            mark
-            for mark, other in _OTHER_MARK.items()
-            if (self.is_number & np.isnan(self.by_mark[other])).any()
-        }
+        return by_mark
 
     def format(self, usual: NumberFormat) -> NumberFormat:
         """The column's own format. `usual` is what holds where its cells prove nothing."""
-        proven = self.proven_marks()
+        proven = self.proven()
         decimal = next(iter(proven)) if len(proven) == 1 else usual.decimal
         trusted = len(proven) == 1 or (usual.grouped and not proven)
         grouped = trusted and decimal and matches(self.digits, f"[{_OTHER_MARK[decimal]}]").any()
@@ -149,14 +132,14 @@ class NumberReadings:
         return NumberFormat(decimal, bool(grouped), unit, *sizes)
 
     def _percentage_sizes(self, decimal: str) -> tuple[float, float]:
-        sizes = np.abs(np.where(self.ambiguous, self.by_mark[decimal], self.either)) / 100
+        sizes = np.abs(np.where(self.ambiguous, self.by_convention[decimal], self.either)) / 100
         counted = np.isfinite(sizes) & (sizes > 0)
         if not is_among(self.units.filter(counted), ["%"]).all():
             return 0, 0
         return float(sizes[counted].min()), float(sizes[counted].max())
 
     def _unit(self) -> str:
-        units = self.units.filter(self.is_number & (self.either != 0))
+        units = self.units.filter(self.is_value & (self.either != 0))
         counts = {row["values"]: row["counts"] for row in units.value_counts().to_pylist()}
         commonest = max(filter(None, counts), key=counts.__getitem__, default="")
         # Among bare numbers, the k of 5k is no unit.
@@ -172,7 +155,7 @@ class NumberReadings:
         elif not form.unit:
             currency = matches(self.units, f"^{_CURRENCY}$")
             fits = fits | currency
-        return self.is_number & (bare | fits)
+        return self.is_value & (bare | fits)
 
     def numbers(self, name: str, form: NumberFormat) -> np.ndarray:
         self._refuse(
@@ -185,7 +168,7 @@ class NumberReadings:
         if self.ambiguous.any():
             unsettled = self.ambiguous
             if form.decimal:
-                numbers = np.where(self.ambiguous, self.by_mark[form.decimal], numbers)
+                numbers = np.where(self.ambiguous, self.by_convention[form.decimal], numbers)
                 has_decimals = np.asarray(pc.match_substring(self.digits, form.decimal))
                 unsettled = self.ambiguous & ~has_decimals & (not form.grouped)
             self._refuse(
@@ -200,11 +183,6 @@ class NumberReadings:
         return np.where(
             marked, numbers / 100, as_fractions(name, np.where(marked, 0, numbers), form)
         )
-
-    def _refuse(self, name: str, faulty: np.ndarray, problem: str) -> None:
-        if faulty.any():
-            row = int(faulty[self.rows].argmax())
-            raise CellError(name, row, f"{quoted(self.cells[self.rows[row]])} {problem}")
 
 
 def _joined(*parts: pa.Array) -> pa.Array:
