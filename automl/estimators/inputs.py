@@ -9,9 +9,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import check_array, check_random_state, column_or_1d
 
+from automl.contract.column_statistics import canonical
 from automl.errors import InputError
 from automl.models.predictor import with_names
 from automl.tables.target import Target, encode_target
+from automl.tables.values import as_array, is_frame
 
 
 def is_path(X: Any) -> bool:
@@ -22,19 +24,16 @@ def as_features(X: Any) -> Any:
     """A DataFrame, an array or a sparse matrix, uncopied if it is one already."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
-    if hasattr(X, "iloc") and X.ndim == 2 and X.size:
+    if is_frame(X) and X.size:
         return X
     if (named := with_names(X)) is not X:
         return as_features(named)
     if isinstance(X, np.ma.MaskedArray):
         X = np.ma.filled(X.astype(np.float64), np.nan)
     if isinstance(X, list | tuple):
-        X = _as_array(X)
+        X = as_array(X)
     X = check_array(X, accept_sparse=["csr", "csc"], dtype=None, ensure_all_finite=False)
-    if not isinstance(X, np.ndarray) and not X.has_canonical_format:
-        X = X.copy()
-        X.sum_duplicates()
-    return X
+    return X if isinstance(X, np.ndarray) else canonical(X)
 
 
 def as_target(y: Any, n_rows: int, *, classify: bool) -> tuple[Target, np.ndarray]:
@@ -42,7 +41,7 @@ def as_target(y: Any, n_rows: int, *, classify: bool) -> tuple[Target, np.ndarra
         raise InputError("This estimator requires y to be passed, but the target y is None.")
     if isinstance(y, str):
         raise InputError(f"y can name a column, as {y!r} does, only when X is a file's path.")
-    name, values = getattr(y, "name", None), _as_array(y)
+    name, values = getattr(y, "name", None), as_array(y)
     if values.ndim != 1 or values.dtype.kind == "c":
         values = column_or_1d(values, warn=True)
     _check_length("y", values, n_rows)
@@ -87,13 +86,6 @@ def as_seed(random_state: Any) -> int:
     if isinstance(random_state, np.random.Generator):
         return int(random_state.integers(2**31))
     return int(check_random_state(random_state).randint(2**31 - 1))
-
-
-def _as_array(values: Any) -> np.ndarray:
-    array = np.asarray(values)
-    # NumPy would turn the numbers and NaNs of a mixed list into text.
-    is_text = array.dtype.kind == "U" and isinstance(values, list | tuple)
-    return np.array(values, dtype=object) if is_text else array
 
 
 def _check_length(name: str, values: np.ndarray, n_rows: int) -> None:

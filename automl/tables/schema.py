@@ -17,7 +17,7 @@ from automl.tables.fields import Field, NumericField, field_from_json, field_to_
 from automl.tables.inference import Conventions, infer_field
 from automl.tables.limits import MOST_COLUMNS
 from automl.tables.names import check_unique, find_inputs
-from automl.tables.values import Values, as_values, frame_values, without
+from automl.tables.values import Values, as_array, as_values, frame_values, is_frame, without
 
 VERSION = 1
 
@@ -36,7 +36,7 @@ class Schema:
     @classmethod
     def infer_all(cls, X: Any) -> Schema:
         """The schema of a frame, an array or a sparse matrix, with every column kept."""
-        if not _is_frame(X):
+        if not is_frame(X):
             X = _as_matrix(X)
             if X.dtype.kind in "biuf":
                 return cls(width=X.shape[1], named=False)
@@ -66,9 +66,13 @@ class Schema:
         """For each of `columns`, the raw column that it is made from."""
         return tuple(field.name for field in self.fields for _ in field.columns()) or self.inputs
 
+    def input_fields(self) -> tuple[Field, ...]:
+        """A field for each of `inputs`, also where the columns are plain numbers."""
+        return self.fields or tuple(map(NumericField, self.inputs))
+
     def apply(self, X: Any, counts: Counter[str] | None = None) -> Table:
         """Type new rows. `counts` gains entries such as "unseen levels in 'city'"."""
-        if _is_frame(X):
+        if is_frame(X):
             return self._apply_to_frame(X, counts)
         X = _as_matrix(X)
         self._check_width(X.shape[1])
@@ -80,10 +84,9 @@ class Schema:
 
     def read(self, columns: Iterable[Values], counts: Counter[str] | None = None) -> Table:
         """Type raw columns that come in the order of `inputs`."""
-        fields = self.fields or map(NumericField, self.inputs)
         arrays = [
             array
-            for field, values in zip(fields, columns, strict=True)
+            for field, values in zip(self.input_fields(), columns, strict=True)
             for array in field.read(without(values, self.missing), counts)
         ]
         return Table(self.columns, ColumnCells(arrays))
@@ -164,10 +167,6 @@ def _infer_fields(names: Sequence[str], columns: Iterable[Values]) -> tuple[Fiel
     return tuple(infer_field(name, values, conventions) for name, values in pairs)
 
 
-def _is_frame(X: Any) -> bool:
-    return hasattr(X, "iloc") and X.ndim == 2
-
-
 def _names_of(frame: Any) -> tuple[str, ...]:
     return tuple(map(str, frame.columns.tolist()))
 
@@ -183,10 +182,7 @@ def _shared_matrix(frame: Any) -> np.ndarray | None:
 
 def _as_matrix(X: Any) -> Any:
     if not hasattr(X, "tocsr"):
-        is_list = isinstance(X, list | tuple)
-        matrix = np.asarray(X)
-        # NumPy would turn the numbers of a mixed list into text.
-        X = np.array(X, dtype=object) if is_list and matrix.dtype.kind == "U" else matrix
+        X = as_array(X)
     if X.ndim != 2:
         raise InputError(
             f"Expected a table of rows and columns, but got {X.ndim} dimensions. Reshape your "

@@ -80,7 +80,7 @@ def _as_written(schema: Schema, columns: Sequence[Values], source: Source) -> li
 
     A file that was saved again in another locale must not be read by the old conventions.
     """
-    fields = schema.fields or tuple(map(NumericField, schema.inputs))
+    fields = schema.input_fields()
     proofs = [
         proven_conventions([] if isinstance(field, CategoricalField) else [values])
         for field, values in zip(fields, columns, strict=True)

@@ -85,6 +85,17 @@ def as_values(column: Any) -> Values:
     return _from_objects(column)
 
 
+def as_array(values: Any) -> np.ndarray:
+    array = np.asarray(values)
+    # NumPy would turn the numbers and NaNs of a mixed list into text.
+    is_mixed = array.dtype.kind == "U" and isinstance(values, list | tuple)
+    return np.array(values, dtype=object) if is_mixed else array
+
+
+def is_frame(X: Any) -> bool:
+    return hasattr(X, "iloc") and X.ndim == 2
+
+
 def frame_arrays(frame: Any) -> Iterator[Any]:
     # The public `items` builds a Series for each column, which takes ten times as long.
     return frame._iter_column_arrays()
@@ -173,8 +184,12 @@ def coded(values: Values) -> Coded:
     if isinstance(values, Coded):
         return values
     array = pa.array(values, from_pandas=True) if isinstance(values, np.ndarray) else values
+    return _from_dictionary(dictionary_encoded(array))
+
+
+def dictionary_encoded(array: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
     encoded = array.dictionary_encode()
-    return _from_dictionary(encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks())
+    return encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks()
 
 
 def spellings(text: pa.ChunkedArray, zero: str = "") -> tuple[pa.Array, np.ndarray]:

@@ -106,13 +106,13 @@ class GridSource(Source):
         empty_rows: list[Batch] = []
         last = None
         for batch in map(self._without_repeated_headers, numbered(self.tables())):
-            filled = np.flatnonzero(~blank_rows(batch.table))
+            filled = np.flatnonzero(~_blank_rows(batch.table))
             end = filled[-1] + 1 if len(filled) else 0
             if end:
                 yield from (held.select(names) for held in [last, *empty_rows] if held)
-                last, empty_rows = Batch(batch.table[:end], batch.positions[:end]), []
+                last, empty_rows = batch.cut(0, end), []
             if end < len(batch.table):
-                empty_rows.append(Batch(batch.table[end:], batch.positions[end:]))
+                empty_rows.append(batch.cut(end))
         for held in [self._without_footer(last)] if last else empty_rows:
             yield held.select(names)
 
@@ -132,7 +132,7 @@ class GridSource(Source):
         """Without a totals row and the lone cells below it, or else without closing remarks."""
         kept = last
         for end in range(len(last.table), max(1, len(last.table) - _FOOTER_ROWS), -1):
-            above = Batch(last.table[:end], last.positions[:end])
+            above = last.cut(0, end)
             if (shorter := self._without_totals(above)) is not above:
                 kept = shorter
                 break
@@ -141,7 +141,7 @@ class GridSource(Source):
             if len(filled) > 1 or len(self.names) == 1:
                 break
             if len(kept.table) == end and (_REMARK.match(filled[0]) if filled else True):
-                kept = Batch(last.table[: end - 1], last.positions[: end - 1])
+                kept = last.cut(0, end - 1)
         if len(kept.table) < len(last.table) and end < len(last.table):
             self._note("Left out the remarks below the table.")
         return kept
@@ -152,7 +152,7 @@ class GridSource(Source):
                 is_level = pc.any(pc.equal(column[:-1], column[-1])).as_py()
                 if TOTAL.fullmatch(fold(cell)) and not is_level and self._only_sums(last.table):
                     self._note(f"Left out the row {cell!r}, which sums up the others.")
-                    return Batch(last.table[:-1], last.positions[:-1])
+                    return last.cut(0, -1)
                 break
         return last
 
@@ -167,15 +167,15 @@ class GridSource(Source):
         if text not in self.notes:
             self.notes.append(text)
 
-    def filled_batches(self, names: Sequence[str] | None = None) -> Iterator[Batch]:
+    def _filled_batches(self, names: Sequence[str] | None = None) -> Iterator[Batch]:
         for batch in self.batches():
-            batch = batch.filter(~blank_rows(batch.table))
+            batch = batch.filter(~_blank_rows(batch.table))
             if len(batch.table):
                 yield batch.select(names)
 
     def read(self, as_text: Collection[str], target: str | None) -> RawTable:
         """Plain numbers are converted batch by batch, as their text would take twice the room."""
-        first = next(self.filled_batches(), None)
+        first = next(self._filled_batches(), None)
         if first is None:
             raise InputError("The table has a header but no rows.")
         conventions = self.conventions(first.table.columns)
@@ -189,7 +189,7 @@ class GridSource(Source):
             return self._raw_grid(columns, np.arange(len(columns[0])), conventions)
         texts: dict[str, list[pa.Array]] = {name: [] for name in self.names if name not in numbers}
         positions = []
-        for batch in self.filled_batches():
+        for batch in self._filled_batches():
             positions.append(batch.positions)
             for name, text in zip(self.names, batch.table.columns, strict=True):
                 if name in texts:
@@ -212,7 +212,7 @@ class GridSource(Source):
     ) -> list[Values]:
         # Columns that began as plain numbers and went on otherwise are read again, as text.
         if changed := [name for name in self.names if name not in numbers and name not in texts]:
-            again = pa.concat_tables(batch.table for batch in self.filled_batches(changed))
+            again = pa.concat_tables(batch.table for batch in self._filled_batches(changed))
             texts |= {name: again[name].chunks for name in changed}
         return [
             pa.chunked_array(texts[name]) if name in texts else np.concatenate(numbers.pop(name))
@@ -236,7 +236,7 @@ def _are_plain_numbers(text: pa.ChunkedArray, decimal: str | None, is_target: bo
     return plain_numbers(text, decimal) is not None and not is_zero_padded(text)
 
 
-def blank_rows(table: pa.Table) -> np.ndarray:
+def _blank_rows(table: pa.Table) -> np.ndarray:
     blank = np.ones(len(table), bool)
     for position in range(table.num_columns):
         blank &= np.asarray(pc.equal(pc.ascii_ltrim_whitespace(table.column(position)), ""))

@@ -16,6 +16,7 @@ from automl.tables.problem import TableOptions
 from automl.tables.sources import typed
 from automl.tables.sources.source import Source
 from automl.tables.sources.text import compression_of, open_bytes
+from automl.tables.values import is_frame
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".tab", ".psv", ".data", ".dat", ".arff")
 #: The file endings that count as tables in a folder.
@@ -36,7 +37,7 @@ def opened(source: Any, options: TableOptions, known: Collection[str] = ()) -> I
         raise InputError(f"--decimal takes . or , and not {options.decimal!r}.")
     if options.skip_rows is not None and options.skip_rows < 0:
         raise InputError("--skip-rows cannot be negative.")
-    if hasattr(source, "iloc") and source.ndim == 2:
+    if is_frame(source):
         yield typed.FrameSource(source, options)
     elif isinstance(source, str) and source.startswith("openml:"):
         yield typed.openml_source(source.removeprefix("openml:"), options)

@@ -21,7 +21,7 @@ import pyarrow.compute as pc
 from automl.cpus import available_cpus
 from automl.tables.inference import narrowed
 from automl.tables.numbers import USUAL_BLANKS
-from automl.tables.values import Values, frame_arrays
+from automl.tables.values import Values, dictionary_encoded, frame_arrays
 
 _BLOCK_BYTES = 3 << 20
 _MOST_THREADS = 8
@@ -75,7 +75,7 @@ class RegularReader:
             if self._misread(columns):
                 raise IrregularError
         columns = [
-            cells if plain else _encoded(pa.array(cells))
+            cells if plain else dictionary_encoded(pa.array(cells))
             for cells, plain in zip(columns, self.numeric, strict=True)
         ]
         self._account_for(np.frombuffer(block, np.uint8), columns)
@@ -116,11 +116,6 @@ class RegularReader:
                 spare -= pc.sum(inside.take(text.indices)).as_py()
         if spare or np.count_nonzero(block == ord("\n")) != n_rows or _has_blank_row(columns):
             raise IrregularError
-
-
-def _encoded(text: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
-    encoded = text.dictionary_encode()
-    return encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks()
 
 
 def _unified(blocks: list[pa.DictionaryArray]) -> pa.DictionaryArray:

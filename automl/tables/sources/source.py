@@ -28,6 +28,9 @@ class Batch(NamedTuple):
     def filter(self, kept: np.ndarray) -> Batch:
         return self if kept.all() else Batch(self.table.filter(kept), self.positions[kept])
 
+    def cut(self, start: int, end: int | None = None) -> Batch:
+        return Batch(self.table[start:end], self.positions[start:end])
+
     def select(self, names: Sequence[str] | None) -> Batch:
         return self if names is None else Batch(self.table.select(names), self.positions)
 

@@ -31,8 +31,8 @@ class ParquetSource(Source):
     def __init__(self, path: Path, options: TableOptions) -> None:
         self.path = path
         with pq.ParquetFile(path) as file:
-            self.n_rows, self.types = file.metadata.num_rows, file.schema_arrow
-        super().__init__(self.types.names, options, format="parquet")
+            self.n_rows, names = file.metadata.num_rows, file.schema_arrow.names
+        super().__init__(names, options, format="parquet")
 
     def batches(self, names: Sequence[str] | None = None) -> Iterator[Batch]:
         rows = max(256, min(_BATCH_ROWS, _BATCH_CELLS // len(names or self.names)))
