@@ -1,16 +1,17 @@
 """`automl datasets`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from automl.cli.options import PLUGIN_FLAGS, with_flags
+from automl.cli.options import with_registry
+
+if TYPE_CHECKING:
+    from automl.registry import Registry
 
 
-@with_flags("given", PLUGIN_FLAGS)
-def datasets(given: dict[str, Any]) -> None:
+@with_registry
+def datasets(registry: "Registry") -> None:
     """List the installed tables with their suites and credits."""
-    from automl.registry import load_registry, read_plugin_files
-
-    for dataset in load_registry(read_plugin_files(given.get("plugins", ()))).datasets.values():
+    for dataset in registry.datasets.values():
         rows, columns = dataset.load().shape
         print(f"{dataset.name}: {rows:,} rows, {columns - 1} features, target {dataset.target!r}")
         facts = {

@@ -12,9 +12,6 @@ from automl.errors import InputError
 if TYPE_CHECKING:
     from automl.gate.findings import Verdict
 
-BASELINE_FLAGS = {
-    "save_baseline": flag(str, "--save-baseline", "FILE", "Write a baseline for `automl check`."),
-}
 _RULE_FLAGS = {
     "timings": flag(
         str, "--timings", "MODE", "Times and memory: block (the default), print or skip."

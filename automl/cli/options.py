@@ -66,6 +66,7 @@ OUTER_FLAGS = {
     "repeats": flag(
         int, "--repeats", "R", "Repeats of the outer folds. Default: 3 for one small table, else 1."
     ),
+    "save_baseline": flag(str, "--save-baseline", "FILE", "Write a baseline for `automl check`."),
 }
 
 
@@ -115,3 +116,14 @@ def with_table_options(
         return TableOptions(**parse_table_flags(given))
 
     return with_flags("options", {name: (ROLE_FLAGS | FILE_FLAGS)[name] for name in names}, build)
+
+
+def with_registry(command: Command) -> Command:
+    """Add --plugin to a command, whose `registry` gets those files and the installed plugins."""
+
+    def build(given: dict[str, Any]) -> Any:
+        from automl.registry import load_registry, read_plugin_files
+
+        return load_registry(read_plugin_files(given.get("plugins", ())))
+
+    return with_flags("registry", PLUGIN_FLAGS, build)(command)

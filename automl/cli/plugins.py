@@ -7,23 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from automl.cli.options import PLUGIN_FLAGS, with_flags
+from automl.cli.options import PLUGIN_FLAGS, with_flags, with_registry
 from automl.cli.run import SOME_FAILED
 
 if TYPE_CHECKING:
     from automl.authoring.checking import Verdict
+    from automl.registry import Registry
 
 app = typer.Typer(help="List, write and check plugins.", rich_markup_mode=None)
 
 
 @app.command("list")
-@with_flags("given", PLUGIN_FLAGS)
-def list_plugins(given: dict[str, Any]) -> None:
+@with_registry
+def list_plugins(registry: "Registry") -> None:
     """Show each algorithm's package, version, tasks and search space, and any broken plugin."""
     from automl.authoring.listing import describe
-    from automl.registry import load_registry, read_plugin_files
 
-    registry = load_registry(read_plugin_files(given.get("plugins", ())))
     print(*describe(registry), sep="\n")
     if problems := registry.all_problems():
         print("\nProblems:", *problems, sep="\n  ")

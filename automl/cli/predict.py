@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from automl.cli.options import FILE_FLAGS, PLUGIN_FLAGS, with_flags, with_table_options
+from automl.text import counted
 
 
 @with_table_options(FILE_FLAGS)
@@ -38,5 +39,4 @@ def predict(
     for what, count in counts.items():
         print(f"note: {count:,} {what}", file=sys.stderr)
     written = f" into {out}" if out else ""
-    rows = "row" if n_rows == 1 else "rows"
-    print(f"Scored {n_rows:,} {rows} with {predictor.winner}{written}.", file=sys.stderr)
+    print(f"Scored {counted(n_rows, 'row')} with {predictor.winner}{written}.", file=sys.stderr)

@@ -1,25 +1,27 @@
 """`automl report` and `automl export`: what can be made from a run's stored records."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from automl.cli.options import PLUGIN_FLAGS, with_flags
+from automl.cli.options import with_registry
+
+if TYPE_CHECKING:
+    from automl.registry import Registry
 
 RunPath = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder.")]
 
 
-@with_flags("given", PLUGIN_FLAGS)
-def report(folder: RunPath, given: dict[str, Any]) -> int:
+@with_registry
+def report(folder: RunPath, registry: "Registry") -> int:
     """Write a run's reports again from its records."""
     from automl.cli.display import print_results
     from automl.records.folder import RunFolder
     from automl.records.store import require_run
-    from automl.registry import load_registry, read_plugin_files
     from automl.statistics.results import Results
 
-    writers = load_registry(read_plugin_files(given.get("plugins", ()))).report_writers
+    writers = registry.report_writers
     require_run(folder)
     with RunFolder.opened(folder, writers) as run:
         results = Results(run.store.read_run(), folder)

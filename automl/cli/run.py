@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 from automl import cli
-from automl.cli.gate import BASELINE_FLAGS
 from automl.cli.options import (
     FILE_FLAGS,
     OUTER_FLAGS,
@@ -22,7 +21,7 @@ INTERRUPTED = 130
 
 
 @with_flags("table", ROLE_FLAGS | FILE_FLAGS, parse_table_flags)
-@with_flags("search", SEARCH_FLAGS | OUTER_FLAGS | BASELINE_FLAGS)
+@with_flags("search", SEARCH_FLAGS | OUTER_FLAGS)
 def run(
     source: Annotated[
         str,
