@@ -54,7 +54,8 @@ class Roles:
 
     @classmethod
     def find(cls, options: TableOptions, names: Sequence[str], default_target: str | None) -> Roles:
-        stated = options.target or default_target, options.group, options.time, options.weight
+        target = default_target if options.target in (None, "") else options.target
+        stated = target, options.group, options.time, options.weight
         target, group, time, weight = (
             None if name is None else find_column(str(name), names) for name in stated
         )

@@ -265,3 +265,10 @@ def test_commas_part_the_names_to_drop_unless_a_column_has_them():
 def test_a_folder_is_called_one(tmp_path):
     with pytest.raises(InputError, match="is a folder"):
         load(tmp_path)
+
+
+@pytest.mark.parametrize("target", [0, 1])
+def test_a_frames_numbered_column_can_be_the_target(target):
+    frame = pd.DataFrame({target: BASE.y, 1 - target: BASE.x})
+    problem = load_problem(frame, TableOptions(target=target))
+    assert (problem.target.name, problem.schema.inputs) == (str(target), (str(1 - target),))
