@@ -24,6 +24,7 @@ from automl.tables.sources.opening import opened
 from automl.tables.sources.source import Batch, Source, columns_of
 from automl.tables.target import TargetColumn
 from automl.tables.values import as_values, coded, count_blanks
+from automl.text import counted
 
 
 def stream_problem(path: str | PathLike[str], target: str, task: str | None = None) -> Problem:
@@ -49,7 +50,7 @@ def stream_problem(path: str | PathLike[str], target: str, task: str | None = No
     del column
     pa.default_memory_pool().release_unused()
     cells = StreamedCells(partial(_read, source, schema, blank), len(y))
-    left_out = f"Left out {blank.sum():,} rows with a blank or infinite target."
+    left_out = f"Left out {counted(int(blank.sum()), 'row')} with a blank or infinite target."
     notes = (Note(left_out),) if blank.any() else ()
     return Problem(Table(schema.columns, cells), y, schema, encoded, notes=notes)
 

@@ -113,3 +113,8 @@ def test_a_streamed_problem_equals_the_one_in_memory(name, tmp_path):
     assert problem.target.decode(problem.y).tolist() == frame.y[kept].tolist()
     scored = [schema.apply(batch).dense() for batch in read_batches(path, schema, TableOptions())]
     np.testing.assert_array_equal(np.concatenate(scored), schema.apply(X).dense())
+
+
+def test_a_streamed_row_without_a_target_is_counted(save):
+    [note] = stream_problem(save("x,y\n1,a\n2,\n3,b\n"), "y").notes
+    assert note.text.startswith("Left out 1 row with")
