@@ -11,8 +11,14 @@ if TYPE_CHECKING:
 @with_registry
 def datasets(registry: "Registry") -> None:
     """List the installed tables with their suites and credits."""
+    from automl.contract.faults import describe_error
+
     for dataset in registry.datasets.values():
-        rows, columns = dataset.load().shape
+        try:
+            rows, columns = dataset.load().shape
+        except Exception as error:  # a broken plugin must not hide the others
+            print(f"{dataset.name}: does not load: {describe_error(error)}")
+            continue
         print(f"{dataset.name}: {rows:,} rows, {columns - 1} features, target {dataset.target!r}")
         facts = {
             "task": dataset.task,

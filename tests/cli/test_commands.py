@@ -103,6 +103,20 @@ def test_datasets_are_listed_with_their_credits(capsys):
     assert "Hofmann" in capsys.readouterr().out
 
 
+def test_a_dataset_that_does_not_load_is_named_and_hides_no_other(tmp_path, capsys):
+    (plugin := tmp_path / "shelf.py").write_text(
+        "import automl, pandas\n"
+        "@automl.hookimpl\n"
+        "def automl_datasets():\n"
+        "    yield automl.Dataset('broken', lambda: 1 / 0, 'y')\n"
+        "    yield automl.Dataset('whole', lambda: pandas.DataFrame({'y': [1, 2]}), 'y')\n"
+    )
+    assert invoke(["datasets", "--plugin", str(plugin)]) == 0
+    printed = capsys.readouterr().out
+    assert "broken: does not load: ZeroDivisionError" in printed
+    assert "whole: 2 rows" in printed
+
+
 def test_help_imports_no_heavy_library():
     script = "import sys, automl.cli.app as a; a.invoke(['run', '--help']); print(*sys.modules)"
     printed = subprocess.check_output([sys.executable, "-c", script], text=True).split()
