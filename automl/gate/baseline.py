@@ -100,12 +100,16 @@ def read_baseline(path: Path) -> Baseline:
         baseline = Baseline(**fields, tables=tables)
         if not (tables and isinstance(baseline.machine, dict) and type(baseline.margins) is list):
             raise ValueError("its tables, machine or margins are lost")
+        if not all(isinstance(file, str) for file in baseline.plugins):
+            raise ValueError("its plugins are not paths")
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise InputError(f"The baseline {path} is damaged ({error}). Save it again.") from None
     return replace(baseline, margins=read_rules(baseline.margins, baseline.pairs))
 
 
 def _table(fields: dict[str, Any]) -> GatedTable:
+    if not (isinstance(fields["source"], str) and isinstance(fields["fingerprints"], dict)):
+        raise ValueError("a table lacks its source or fingerprints")
     algorithms = {name: Measured(**entry) for name, entry in fields.pop("algorithms").items()}
     if len({np.shape(measured.scores) for measured in algorithms.values()}) != 1:
         raise ValueError("a table lacks some scores")
