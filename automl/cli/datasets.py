@@ -1,17 +1,24 @@
 """`automl datasets`."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
-from automl.cli.options import PLUGIN_FLAGS, with_flags
+from automl.cli.options import with_registry
+
+if TYPE_CHECKING:
+    from automl.registry import Registry
 
 
-@with_flags("given", PLUGIN_FLAGS)
-def datasets(given: dict[str, Any]) -> None:
+@with_registry
+def datasets(registry: "Registry") -> None:
     """List the installed tables with their suites and credits."""
-    from automl.registry import load_registry, read_plugin_files
+    from automl.contract.faults import describe_error
 
-    for dataset in load_registry(read_plugin_files(given.get("plugins", ()))).datasets.values():
-        rows, columns = dataset.load().shape
+    for dataset in registry.datasets.values():
+        try:
+            rows, columns = dataset.load().shape
+        except Exception as error:  # a broken plugin must not hide the others
+            print(f"{dataset.name}: does not load: {describe_error(error)}")
+            continue
         print(f"{dataset.name}: {rows:,} rows, {columns - 1} features, target {dataset.target!r}")
         facts = {
             "task": dataset.task,
