@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+from automl.text import first_of
+
 _MOST_NAMES_LISTED = 15
 
 
@@ -24,6 +26,5 @@ def unknown_name(kind: str, name: object, valid: Iterable[object]) -> InputError
         )
     if not by_folded:
         return InputError(message)
-    listed = ", ".join(list(by_folded.values())[:_MOST_NAMES_LISTED])
-    unlisted = len(by_folded) - _MOST_NAMES_LISTED
-    return InputError(f"{message} Choose from {listed}{f' and {unlisted} more' * (unlisted > 0)}.")
+    listed = first_of(list(by_folded.values())[:_MOST_NAMES_LISTED], len(by_folded))
+    return InputError(f"{message} Choose from {listed}.")

@@ -1,6 +1,6 @@
 """Small pieces of the sentences that users read."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 def printable(text: str) -> str:
@@ -11,6 +11,12 @@ def printable(text: str) -> str:
 def listed(names: Sequence[str]) -> str:
     """Such as "a, b and c"."""
     return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
+def first_of(shown: Iterable[str], count: int) -> str:
+    """Such as "a, b and 3 more", for the first few of `count` things."""
+    shown = list(shown)
+    return ", ".join(shown) + f" and {count - len(shown):,} more" * (count > len(shown))
 
 
 def counted(number: int, noun: str) -> str:

@@ -16,6 +16,7 @@ from automl.contract.algorithm import Params
 from automl.contract.fold import Fold
 from automl.errors import BadSettingError
 from automl.models.packing import pack_model, unpack_model
+from automl.records.types import BASELINE
 from automl.search.details import details_in_user_units
 
 #: The gain in accuracy from reordering the columns that luck does not explain.
@@ -80,7 +81,7 @@ def _require_order(predictions: np.ndarray, test: Fold) -> None:
 
 def beats_baseline(subject: Subject) -> None:
     require(
-        subject.algorithm.name == "baseline" or _learning_setting(subject) is not None,
+        subject.algorithm.name == BASELINE or _learning_setting(subject) is not None,
         "On an easy table it is not clearly better than `baseline`. Make predict prepare its rows "
         "as fit did, and choose defaults or a space that suit a standardised target.",
     )

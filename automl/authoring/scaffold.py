@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from automl.contract.algorithm import CONTRACT_VERSION
 from automl.errors import InputError
+from automl.records.types import ENSEMBLE
 from automl.registry import DISTRIBUTION, load_registry
 
 _USABLE_NAME = re.compile(r"[A-Za-z](?:[A-Za-z0-9_-]{0,58}[A-Za-z0-9])?")
@@ -56,7 +57,7 @@ def _check_name(name: str, module: str, distribution: str) -> None:
             f"{name!r} cannot name a package. Use up to 60 letters, digits, _ and -, "
             "from a letter to a letter or digit, as in my_forest."
         )
-    if name == "ensemble" or name in load_registry().algorithms:
+    if name == ENSEMBLE or name in load_registry().algorithms:
         raise InputError(f"There is an algorithm called {name!r} already. Choose another name.")
     if find_spec(module) or any(metadata.distributions(name=distribution)):
         raise InputError(f"{distribution} would replace an installed package. Choose another name.")

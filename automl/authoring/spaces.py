@@ -109,7 +109,7 @@ def check_guidance(subjects: Sequence[Subject]) -> None:
     """Starts must name parameters, and a refined setting must fit."""
     for subject in subjects:
         algorithm, sample = subject.algorithm, subject.sample()
-        declared = {*algorithm.defaults, *algorithm.other_params, *distributions(subject)}
+        declared = {*algorithm.parameter_names, *distributions(subject)}
         if strangers := sorted({name for start in algorithm.starts for name in start} - declared):
             error = unknown_name("parameter", strangers[0], sorted(declared))
             raise Fault(f"{error} Mend the name in `starts`.")
@@ -152,7 +152,7 @@ def _try_space(subject: Subject, drawn: set[str], effective: set[str]) -> None:
 
 def _require_declared(subject: Subject, point: Point) -> None:
     """An algorithm that declares no parameter at all may read any."""
-    declared = {*subject.algorithm.defaults, *subject.algorithm.other_params}
+    declared = subject.algorithm.parameter_names
     if declared and (strangers := sorted(point.params.keys() - declared)):
         error = unknown_name("parameter", strangers[0], sorted(declared))
         raise Fault(f"{error} Mend the name in the space, or add it to `defaults`.")

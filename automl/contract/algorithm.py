@@ -81,6 +81,10 @@ class Algorithm:
     #: about `effort` times its fitting time. A time budget for one model ends with them.
     refine: Callable[[Fold, Params, float], Params] | None = None
 
+    @property
+    def parameter_names(self) -> list[str]:
+        return [*self.defaults, *self.other_params]
+
     @classmethod
     def from_sklearn(
         cls,

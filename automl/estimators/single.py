@@ -65,8 +65,8 @@ class _OneAlgorithm(Estimator):
         if not isinstance(algorithm, Algorithm):
             algorithm = load_registry().algorithms.find(algorithm)
         for name in self._params:
-            if name not in algorithm.defaults and name not in algorithm.other_params:
-                valid = [*algorithm.defaults, *algorithm.other_params, *_OWN_PARAMS]
+            if name not in algorithm.parameter_names:
+                valid = [*algorithm.parameter_names, *_OWN_PARAMS]
                 raise unknown_name(f"{algorithm.name} parameter", name, valid)
         return algorithm
 

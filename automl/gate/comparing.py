@@ -25,8 +25,7 @@ from automl.gate.findings import (
 )
 from automl.gate.margins import Quantity, Rule, read_rules
 from automl.records.store import read_run
-from automl.records.types import ENSEMBLE, DatasetRecord, RunRecords, TrialRecord
-from automl.running.contest import BASELINE
+from automl.records.types import BASELINE, ENSEMBLE, DatasetRecord, RunRecords, TrialRecord
 from automl.statistics.entries import Entry, collect_entries, score_of
 from automl.statistics.paired import Spread, corrected_estimate
 

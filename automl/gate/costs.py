@@ -21,7 +21,7 @@ import numpy as np
 from automl.contract.algorithm import FitContext, Params
 from automl.contract.model import Model
 from automl.gate.baseline import Cost
-from automl.search.trial import StudyPlace
+from automl.search.trial import StudyJob
 from automl.search.workbench import Workbench
 
 T = TypeVar("T")
@@ -41,16 +41,11 @@ _warm: set[tuple[str, str]] = set()
 
 
 @dataclass(frozen=True)
-class CostJob:
+class CostJob(StudyJob):
     """One inner fit on one thread, with all the preparation that it needs."""
 
-    place: StudyPlace
     algorithm: str
     params: Params
-
-    @property
-    def data_key(self) -> str:
-        return self.place.data_key
 
     def run(self, bench: Workbench) -> Cost:
         place = self.place

@@ -13,8 +13,8 @@ from automl.gate.cases import Case
 from automl.gate.evidence import Evidence, error_change, ratio_evidence
 from automl.gate.findings import Finding, Judge, hardware_change, not_comparable
 from automl.gate.margins import Quantity
+from automl.records.types import BASELINE
 from automl.running import provenance
-from automl.running.contest import BASELINE
 
 #: Changes smaller than these never matter, whatever share they are.
 _LEAST_FIT_MS, _LEAST_PREDICT_MS, _LEAST_MB = 0.1, 0.02, 8.0

@@ -37,7 +37,7 @@ class Laboratory:
         plugins: tuple[PluginFile, ...], jobs: int | None,
     ) -> None:  # fmt: skip
         self.cases, self.settings = cases, settings
-        cells = max((c.record.n_rows * c.record.n_features for c in cases.values()), default=0)
+        cells = max((c.record.n_cells for c in cases.values()), default=0)
         slots, threads = divide_cpus(cpu_budget(jobs), len(settings), cells)
         self.setup = WorkerSetup(plugins, folder, threads, available_memory())
         self.executor = ProcessExecutor(self.setup, slots)

@@ -102,7 +102,7 @@ class BaselineSaver:
             "seed": given.seed,
             "folds": given.folds,
             "outer_folds": given.outer_folds,
-            "repeats": case.n_splits // record.outer_folds,
+            "repeats": record.repeats,
             "fit_timeout": given.fit_timeout,
         }
         return GatedTable(

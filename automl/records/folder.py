@@ -13,12 +13,11 @@ from automl.contract.report_writer import ReportWriter
 from automl.errors import InputError
 from automl.files import replacing
 from automl.records.store import FILE_NAME, Store, opened_store
-from automl.records.types import ALL_ROWS, FAILURES, TrialRecord
+from automl.records.types import FAILURES, TrialRecord, split_name
 
 if TYPE_CHECKING:
     from automl.statistics.results import Results
 
-MODEL = "model"
 FAILURES_FILE = "failures.txt"
 logger = logging.getLogger("automl")
 
@@ -94,7 +93,7 @@ def _refuse_foreign(path: Path, names: Iterable[str]) -> None:
 def _tracebacks(trials: Iterable[TrialRecord]) -> Iterator[str]:
     for trial in trials:
         if trial.status in FAILURES:
-            part = "all rows" if trial.split == ALL_ROWS else f"split {trial.split}"
+            part = split_name(trial.split)
             yield (
                 f"== {trial.algorithm} on {trial.dataset}, {part}, trial {trial.number}: "
                 f"{trial.status}\n{trial.message}\n{trial.traceback}"

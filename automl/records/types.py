@@ -17,6 +17,8 @@ from automl.tables.problem import Note
 ALL_ROWS = -1
 #: The name under which the blend of all algorithms' trials competes.
 ENSEMBLE = "ensemble"
+#: The algorithm that is on every leaderboard.
+BASELINE = "baseline"
 
 Status = Literal[
     "ok",
@@ -115,6 +117,14 @@ class DatasetRecord:
     #: Digests of "the data", "the target" and "the splits".
     fingerprints: Mapping[str, str] = field(default_factory=dict)
 
+    @property
+    def repeats(self) -> int:
+        return len(self.split_sizes) // self.outer_folds
+
+    @property
+    def n_cells(self) -> int:
+        return self.n_rows * self.n_features
+
     def error(self, score: Any) -> Any:
         return score_to_error(score, self.higher_is_better, self.perfect_score)
 
@@ -156,6 +166,10 @@ class RunRecords:
     #: values, with coefficients in the user's units.
     details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     diagnostics: Diagnostics | None = None
+
+
+def split_name(split: int) -> str:
+    return "all rows" if split == ALL_ROWS else f"split {split}"
 
 
 def best_trial(trials: Sequence[TrialRecord], dataset: DatasetRecord) -> TrialRecord | None:

@@ -13,7 +13,7 @@ def plan(contests: Sequence[Contest], budget: float | None) -> Iterator[str]:
         table = contest.record
         folds = counted(table.inner_folds, "inner fold")
         if table.split_sizes:
-            repeats = len(table.split_sizes) // table.outer_folds
+            repeats = table.repeats
             folds = f"{table.outer_folds} outer{f' (x{repeats})' * (repeats > 1)} and {folds}"
         trials = (
             f"{counted(contest.trials, 'trial')} a study" if contest.trials else "timed studies"

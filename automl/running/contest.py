@@ -12,7 +12,7 @@ from automl.contract.metric import Metric
 from automl.cpus import cpu_budget
 from automl.errors import InputError, unknown_name
 from automl.models.packing import to_json
-from automl.records.types import ALL_ROWS, ENSEMBLE, DatasetRecord
+from automl.records.types import ALL_ROWS, BASELINE, ENSEMBLE, DatasetRecord
 from automl.registry import Registry
 from automl.running import effort
 from automl.running.settings import Settings
@@ -25,7 +25,6 @@ from automl.tables.problem import Note, Problem
 from automl.tables.schema import Schema
 from automl.tables.target import Target
 
-BASELINE = "baseline"
 _SMALL_TABLE_ROWS = 2_500
 
 
@@ -188,7 +187,7 @@ def check_names(settings: Settings, registry: Registry) -> None:
             raise unknown_name("algorithm", name, known)
     for name in [*settings.spaces, *settings.replace_spaces]:
         algorithm, changes = registry.algorithms.find(name), _changes(settings, name)
-        accepted = [*algorithm.defaults, *algorithm.other_params]
+        accepted = algorithm.parameter_names
         for parameter in [*changes.fixed, *changes.ranges]:
             if accepted and parameter not in accepted:
                 raise unknown_name(f"{name} parameter", parameter, accepted)

@@ -12,8 +12,9 @@ from typing import Any
 from automl.cpus import cpu_budget
 from automl.errors import InputError
 from automl.gate.saving import BaselineSaver
+from automl.models.folder import FOLDER as MODEL
 from automl.models.folder import save_models, withdraw_models
-from automl.records.folder import FAILURES_FILE, MODEL, RunFolder
+from automl.records.folder import FAILURES_FILE, RunFolder
 from automl.records.types import RunRecords
 from automl.running import announcing, provenance
 from automl.running.contest import Goal, check_names, default_budget
@@ -132,7 +133,7 @@ class _Session:
             code = {n: providers[n].fingerprint for c in self.contests for n in c.learners}
             files = self.registry.files
             return ClusterExecutor(settings.scheduler, files, code, settings.memory_bytes())
-        cells = max(c.record.n_rows * c.record.n_features for c in self.contests)
+        cells = max(c.record.n_cells for c in self.contests)
         slots, threads = divide_cpus(cpu_budget(settings.jobs), len(self.search.studies), cells)
         memory_limit = settings.memory_bytes() or available_memory()
         setup = WorkerSetup(

@@ -17,6 +17,7 @@ from automl.registry import Registry, load_registry, read_plugin_files
 from automl.running.settings import Settings, as_names
 from automl.tables.loading import SUFFIXES
 from automl.tables.problem import TableOptions
+from automl.tables.sources.text import compression_of
 
 _TABLE_KEYS = [field.name for field in fields(TableOptions)]
 _SETTING_KEYS = [field.name for field in fields(Settings)]
@@ -96,7 +97,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _stem(path: Path) -> str:
-    return Path(path.name.removesuffix(".gz")).stem
+    return Path(path.stem).stem if compression_of(path) else path.stem
 
 
 def _source(name: str, origin: Any, values: Mapping[str, Any]) -> Source:

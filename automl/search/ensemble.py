@@ -12,7 +12,7 @@ import numpy as np
 from automl.models.blend import temper
 from automl.records.types import ALL_ROWS, ENSEMBLE, TrialOutcome, TrialRecord
 from automl.search.folds import SplitFolds
-from automl.search.trial import StudyPlace
+from automl.search.trial import StudyJob
 from automl.search.workbench import Workbench
 
 _BAGS, _ROUNDS = 5, 20
@@ -27,16 +27,11 @@ Loss = Callable[[np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True)
-class EnsembleJob:
+class EnsembleJob(StudyJob):
     """Its record's `params` are `temperature`, and `members` as [algorithm, trial, weight]."""
 
-    place: StudyPlace
     candidates: Sequence[TrialOutcome]
     most_row_seconds: float = math.inf
-
-    @property
-    def data_key(self) -> str:
-        return self.place.data_key
 
     def run(self, bench: Workbench) -> TrialOutcome:
         began, place = time.monotonic(), self.place

@@ -7,7 +7,7 @@ from optuna.storages import JournalStorage
 from optuna.storages.journal import JournalFileBackend
 
 from automl.errors import InputError
-from automl.records.types import ALL_ROWS, RunRecords, TrialRecord
+from automl.records.types import RunRecords, TrialRecord, split_name
 from automl.search.sampling import Past, new_study, to_optuna
 
 
@@ -21,10 +21,9 @@ def export_studies(records: RunRecords, path: Path) -> int:
     datasets = {dataset.name: dataset for dataset in records.datasets}
     storage = JournalStorage(JournalFileBackend(str(path)))
     for (dataset, algorithm, split), trials in studies.items():
-        part = "all rows" if split == ALL_ROWS else f"split {split}"
         study = new_study(
             storage=storage,
-            study_name=f"{dataset} / {algorithm} / {part}",
+            study_name=f"{dataset} / {algorithm} / {split_name(split)}",
             direction="maximize" if datasets[dataset].higher_is_better else "minimize",
         )
         study.set_user_attr("metric", datasets[dataset].metric)

@@ -12,7 +12,7 @@ from automl.contract.algorithm import Params
 from automl.contract.table import Table
 from automl.models.blend import BlendedModel
 from automl.search.fitting import Fitter
-from automl.search.trial import StudyPlace
+from automl.search.trial import StudyJob
 from automl.search.workbench import Workbench
 
 _MOST_ROWS = 5_000
@@ -20,19 +20,14 @@ _SHUFFLES = 5
 
 
 @dataclass(frozen=True)
-class ImportanceJob:
+class ImportanceJob(StudyJob):
     """Refits the winner on one inner fold of an outer split, then shuffles the test rows."""
 
-    place: StudyPlace
     #: (algorithm, parameters, weight): one entry, or an ensemble's.
     members: Sequence[tuple[str, Params, float]]
     #: For each column of the table, the original column that it came from.
     sources: Sequence[str]
     allowance: float
-
-    @property
-    def data_key(self) -> str:
-        return self.place.data_key
 
     def run(self, bench: Workbench) -> Mapping[str, Sequence[float]]:
         """By column, the mean rise in error and its deviation; empty if no pass ends in time."""

@@ -69,7 +69,7 @@ def make_splits(
     problem: Problem, *, outer_folds: int, inner_folds: int, repeats: int, seed: int, metric: Metric
 ) -> Splits:
     """Split a problem, into fewer folds than were asked for if `metric` or the data need that."""
-    _check_request(problem.table.n_rows, outer_folds, inner_folds, repeats, seed)
+    _check_rows(problem.table.n_rows, max(outer_folds, inner_folds))
     splitter = _Splitter(problem, metric, seed)
     if splitter.kind == "time" and outer_folds and repeats > 1:
         repeats = 1
@@ -97,20 +97,10 @@ def make_splits(
     )
 
 
-def _check_request(
-    n_rows: int, outer_folds: int, inner_folds: int, repeats: int, seed: int
-) -> None:
-    if inner_folds < 2:
-        raise InputError(f"Cross-validation needs at least 2 folds, not {inner_folds}.")
-    if outer_folds < 0 or outer_folds == 1:
-        raise InputError(f"Scoring needs at least 2 outer folds, not {outer_folds}.")
-    if repeats < 1:
-        raise InputError(f"The number of repeats must be at least 1, not {repeats}.")
-    if seed < 0:
-        raise InputError(f"The seed cannot be negative, and {seed} is.")
-    if n_rows < (most := max(outer_folds, inner_folds)):
+def _check_rows(n_rows: int, folds: int) -> None:
+    if n_rows < folds:
         raise InputError(
-            f"The table has {n_rows} rows, too few for {most} folds. "
+            f"The table has {n_rows} rows, too few for {folds} folds. "
             "Ask for fewer folds, or bring more rows."
         )
 

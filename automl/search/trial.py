@@ -47,8 +47,16 @@ class StudyPlace:
 
 
 @dataclass(frozen=True)
-class TrialJob:
+class StudyJob:
     place: StudyPlace
+
+    @property
+    def data_key(self) -> str:
+        return self.place.data_key
+
+
+@dataclass(frozen=True)
+class TrialJob(StudyJob):
     algorithm: str
     number: int
     history: Sequence[Past] = ()
@@ -62,10 +70,6 @@ class TrialJob:
     limit: float = math.inf
     #: Whether a report will draw this trial's `Model.details`.
     detailed: bool = False
-
-    @property
-    def data_key(self) -> str:
-        return self.place.data_key
 
     def record(self, status: Status, **fields: Any) -> TrialRecord:
         place = self.place

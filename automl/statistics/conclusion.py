@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from textwrap import shorten
 
+from automl.records.types import BASELINE
 from automl.statistics.cells import score_text
 from automl.statistics.comparison import ALPHA, Comparison, Standing
 from automl.statistics.ranking import Ranking
 from automl.text import counted, listed
 
-_BASELINE = "baseline"
 _MOST_NAMES = 4
 _LONGEST_MESSAGE = 300
 
@@ -24,9 +24,8 @@ def description(comparison: Comparison) -> str:
     kind = "forward-in-time" if dataset.split_kind == "time" else dataset.split_kind
     folds = f"{dataset.inner_folds} {kind} folds"
     if dataset.split_sizes:
-        repeats = len(dataset.split_sizes) // dataset.outer_folds
         folds = f"{dataset.outer_folds} {kind} outer folds"
-        folds += f", repeated {repeats} times" * (repeats > 1)
+        folds += f", repeated {dataset.repeats} times" * (dataset.repeats > 1)
     return (
         f"Predicting {dataset.target} ({task}) from {counted(dataset.n_features, 'feature')} and "
         f"{dataset.n_rows:,} rows. Scored by {comparison.metric_label} "
@@ -74,7 +73,7 @@ def _headline(comparison: Comparison, best: Standing) -> str:
 
 
 def _baseline_is_tied(comparison: Comparison) -> bool:
-    return any(row.algorithm == _BASELINE and row.tied_with_best for row in comparison.scored)
+    return any(row.algorithm == BASELINE and row.tied_with_best for row in comparison.scored)
 
 
 def _verdicts(comparison: Comparison) -> Iterator[str]:

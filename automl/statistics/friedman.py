@@ -10,6 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, ndtr
 
+from automl.statistics.comparison import ALPHA
+
 
 @dataclass(frozen=True)
 class RankTest:
@@ -32,7 +34,7 @@ class RankTest:
         return groups
 
 
-def rank_test(errors: pd.DataFrame, alpha: float = 0.05) -> RankTest:
+def rank_test(errors: pd.DataFrame) -> RankTest:
     """`errors` has a row per table, a column per algorithm, and no gaps."""
     n_tables, n_algorithms = errors.shape
     ranks = errors.rank(axis=1)
@@ -44,7 +46,7 @@ def rank_test(errors: pd.DataFrame, alpha: float = 0.05) -> RankTest:
     return RankTest(
         ranks.mean().sort_values(kind="stable").to_dict(),
         float(chdtrc(n_algorithms - 1, statistic)),
-        _normal_range_quantile(n_algorithms, 1 - alpha) * rank_deviation,
+        _normal_range_quantile(n_algorithms, 1 - ALPHA) * rank_deviation,
     )
 
 

@@ -30,11 +30,11 @@ class Estimate:
         reach = -float(stdtrit(self.degrees_of_freedom, alpha / 2)) * self.standard_error
         return self.mean - reach, self.mean + reach
 
-    def p_value(self, threshold: float = 0.0) -> float:
-        """One-sided: small when the true mean is surely above `threshold`."""
+    def p_value(self) -> float:
+        """One-sided: small when the true mean is surely above 0."""
         if self.standard_error == 0:
-            return float(self.mean <= threshold)
-        return float(stdtr(self.degrees_of_freedom, (threshold - self.mean) / self.standard_error))
+            return float(self.mean <= 0)
+        return float(stdtr(self.degrees_of_freedom, -self.mean / self.standard_error))
 
 
 def corrected_estimate(

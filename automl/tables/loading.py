@@ -26,7 +26,7 @@ from automl.tables.sources.source import RawTable, Source
 from automl.tables.target import Target, TargetColumn
 from automl.tables.totals import ends_in_sums
 from automl.tables.values import CellError, Values, as_text, count_blanks, quoted, take, without
-from automl.text import counted
+from automl.text import counted, first_of
 
 __all__ = ["SUFFIXES", "Reading", "estimated_bytes", "infer_useful", "load_problem", "read_table"]
 
@@ -151,10 +151,10 @@ class _Loader:
         shown = rows[:_STRAYS_LISTED]
         cells = as_text(take(self.columns[name], shown)).to_pylist()
         places = (self.source.place(int(self.positions[row])).lower() for row in shown)
-        listed = ", ".join(f"{quoted(c)} on {at}" for c, at in zip(cells, places, strict=True))
-        more = f" and {len(rows) - len(shown):,} more" * (len(rows) > len(shown))
+        strays = (f"{quoted(cell)} on {at}" for cell, at in zip(cells, places, strict=True))
+        listed = first_of(strays, len(rows))
         return InputError(
-            f"The target {name!r} has stray values beside its classes: {listed}{more}. Correct "
+            f"The target {name!r} has stray values beside its classes: {listed}. Correct "
             "them, leave their rows out with --missing TEXT, or keep them with --task multiclass."
         )
 
@@ -288,6 +288,5 @@ def _ignored_notes(decisions: Mapping[str, Decision], roles: Roles) -> Iterator[
         if decision.why_ignored and name not in (roles.group, roles.weight):
             by_reason.setdefault(decision.why_ignored, []).append(repr(name))
     for reason, names in by_reason.items():
-        more = f" and {len(names) - _NAMES_LISTED:,} more" * (len(names) > _NAMES_LISTED)
         advice = "" if reason in ("as asked", "constant", "empty") else " --type keeps a column."
-        yield Note(f"Ignored {', '.join(names[:_NAMES_LISTED])}{more} ({reason}).{advice}")
+        yield Note(f"Ignored {first_of(names[:_NAMES_LISTED], len(names))} ({reason}).{advice}")

@@ -8,6 +8,7 @@ from difflib import get_close_matches
 
 from automl.errors import InputError, unknown_name
 from automl.tables.values import fold
+from automl.text import first_of
 
 _MOST_LISTED = 50
 
@@ -55,9 +56,8 @@ def _lacking_inputs(lacking: list[str], spare: dict[str, str]) -> InputError:
         return f"{name!r} (is it {spare[near[0]]!r}?)" if near else repr(name)
 
     count = "a column" if len(lacking) == 1 else f"{len(lacking):,} columns"
-    more = f" and {len(lacking) - _MOST_LISTED:,} more" * (len(lacking) > _MOST_LISTED)
-    listed = ", ".join(map(described, lacking[:_MOST_LISTED]))
-    return InputError(f"The table lacks {count} that the model needs: {listed}{more}.")
+    listed = first_of(map(described, lacking[:_MOST_LISTED]), len(lacking))
+    return InputError(f"The table lacks {count} that the model needs: {listed}.")
 
 
 def _find(

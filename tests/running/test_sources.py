@@ -54,6 +54,12 @@ def test_a_suite_file_sets_tables_settings_and_spaces(suite, tmp_path):
     assert not (tmp_path / "run" / "model").exists()
 
 
+@pytest.mark.parametrize("file", ["a.b.csv", "a.b.csv.gz", "a.b.csv.bz2", "a.b.CSV.ZST"])
+def test_a_table_is_named_after_its_file(file, tmp_path):
+    (tmp_path / file).touch()
+    assert resolve(tmp_path / file, {"target": "y"}).name == "a.b"
+
+
 def test_the_callers_options_win(suite):
     assert [source.settings.trials for source in resolve(suite, {"trials": 3}).sources] == [3, 3]
 

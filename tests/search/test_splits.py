@@ -178,10 +178,6 @@ def test_more_folds_than_a_byte_can_number():
     [
         ({"inner_folds": 10}, "6 rows, too few for 10 folds"),
         ({"outer_folds": 10}, "6 rows, too few for 10 folds"),
-        ({"inner_folds": 1}, "at least 2 folds"),
-        ({"outer_folds": 1}, "at least 2 outer folds"),
-        ({"repeats": 0}, "repeats"),
-        ({"seed": -1}, "seed"),
         ({"times": np.zeros(6)}, "only 1 distinct time"),
     ],
 )

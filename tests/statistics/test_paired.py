@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import baycomp
 import numpy as np
@@ -14,8 +15,8 @@ def test_agrees_with_baycomp(folds, repeats):
     estimate = corrected_estimate(second - first, 1 / (folds - 1))
 
     left, _, right = baycomp.two_on_single(first, second, rope=0.004, runs=repeats)
-    assert estimate.p_value(-0.004) == pytest.approx(left)
-    assert estimate.p_value(0.004) == pytest.approx(1 - right)
+    assert replace(estimate, mean=estimate.mean + 0.004).p_value() == pytest.approx(left)
+    assert replace(estimate, mean=estimate.mean - 0.004).p_value() == pytest.approx(1 - right)
     posterior = baycomp.CorrelatedTTest(first, second, runs=repeats)
     expected = stats.t.interval(0.95, posterior.df, posterior.mean, math.sqrt(posterior.var))
     assert estimate.interval() == pytest.approx(expected)
@@ -28,7 +29,8 @@ def test_one_split_gives_no_interval_without_other_evidence():
 
 def test_constant_differences_are_certain():
     estimate = corrected_estimate(np.full(5, 0.5), 0.25)
-    assert (estimate.p_value(0), estimate.p_value(0.5), estimate.interval()) == (0, 1, (0.5, 0.5))
+    assert (estimate.p_value(), estimate.interval()) == (0, (0.5, 0.5))
+    assert replace(estimate, mean=0).p_value() == 1
 
 
 def test_other_evidence_never_lowers_the_variance():

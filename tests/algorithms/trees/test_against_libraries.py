@@ -78,3 +78,23 @@ def test_adaboost_regression_is_r2_with_reweighting():
     expected = np.quantile(votes, 0.5, axis=0, weights=says, method="inverted_cdf")
     model = fit("adaboost", fold, n_estimators=6, max_depth=2)
     assert_allclose(model.predict(fold.table, 1), expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("missing", [0, 0.2])
+def test_random_cuts_learn_as_well_as_extra_trees(missing):
+    rng = np.random.default_rng(0)
+    features = rng.random((1500, 3))
+    target = np.sin(5 * features[:, 0]) * features[:, 1] + rng.normal(0, 0.05, 1500)
+    features[rng.random(1500) < missing, 0] = np.nan
+    train, test = as_fold(features[:500], target[:500]), as_fold(features[500:], target[500:])
+    params = {"n_estimators": 40, "max_features": 1.0, "bootstrap": False}
+    peer = ensemble.ExtraTreesRegressor(**params, random_state=0).fit(features[:500], train.target)
+    ours, best_cuts = (
+        np.std(
+            fit("random_forest", train, **params, random_cuts=on).predict(test.table, 1)
+            - test.target
+        )
+        for on in (True, False)
+    )
+    assert ours == pytest.approx(np.std(peer.predict(features[500:]) - test.target), rel=0.1)
+    assert ours < 0.9 * best_cuts

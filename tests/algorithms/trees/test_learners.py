@@ -153,15 +153,32 @@ def test_early_stopping_keeps_the_best_round(name, task):
     assert len(fit(name, train, valid, n_estimators=77).details()["valid_loss"]) == 77
 
 
-@pytest.mark.parametrize("name", ["xgb_style", "gbm", "cat_style", "random_forest"])
-def test_thousands_of_levels(name):
+@pytest.mark.parametrize(
+    ("name", "params"),
+    [(name, {}) for name in (*BOOSTERS, "random_forest")]
+    + [(name, {"max_native_levels": None}) for name in ("xgb_style", "gbm")],
+)
+def test_thousands_of_levels(name, params):
     rng = np.random.default_rng(0)
     codes, effects = rng.integers(0, 2000, 30_000), rng.normal(size=2000)
     fold = as_fold(as_table(codes, {0: 2001}), effects[codes] + 0.1 * rng.normal(size=30_000))
-    model = fit(name, fold, n_estimators=30 if name == "random_forest" else 150)
+    model = fit(name, fold, n_estimators=30 if name == "random_forest" else 150, **params)
     predictions = model.predict(as_table([*range(2001), np.nan], {0: 2001}), 1)
     assert np.mean((predictions[:2000] - effects) ** 2) < 0.1
     assert np.abs(predictions[2000:]).max() < (0.5 if name in ("xgb_style", "gbm") else 3)
+
+
+def test_a_column_of_many_meaningless_levels_hides_no_signal():
+    def fold(seed):
+        rng = np.random.default_rng(seed)
+        cells = np.column_stack([rng.normal(size=12_000), rng.integers(0, 300, 12_000)])
+        return as_fold(as_table(cells, {1: 300}), np.sin(3 * cells[:, 0]) + rng.normal(size=12_000))
+
+    encoded, in_sets = (
+        loss(fit("xgb_style", fold(0), fold(1), **params), fold(2))
+        for params in ({}, {"max_native_levels": None})
+    )
+    assert encoded < in_sets
 
 
 @pytest.mark.parametrize("name", ["cat_style", "random_forest"])

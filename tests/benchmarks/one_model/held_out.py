@@ -37,6 +37,11 @@ def error_of(task, truth, predicted):
     return log_loss(truth, predicted, labels=range(predicted.shape[1]))
 
 
+def plainly_named(frame):
+    """LightGBM and XGBoost refuse some characters in column names."""
+    return frame.set_axis([f"x{index}" for index in range(frame.shape[1])], axis=1)
+
+
 def table_names(folder):
     return list(pd.read_csv(folder / "manifest.csv")["name"])
 

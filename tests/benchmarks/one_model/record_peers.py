@@ -10,7 +10,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
-from held_out import CORES, RECORD, hold_out, measure, table_names
+from held_out import CORES, RECORD, hold_out, measure, plainly_named, table_names
 
 SECONDS = 60
 METRICS = {"regression": "rmse", "binary": "roc_auc", "multiclass": "log_loss"}
@@ -22,7 +22,7 @@ def flaml(_scratch):
     def fit(table):
         search = AutoML()
         search.fit(
-            table.train,
+            plainly_named(table.train),
             table.train_target,
             task="regression" if table.task == "regression" else "classification",
             metric=METRICS[table.task],
@@ -31,7 +31,8 @@ def flaml(_scratch):
             seed=0,
             verbose=0,
         )
-        return search.predict if table.task == "regression" else search.predict_proba
+        predict = search.predict if table.task == "regression" else search.predict_proba
+        return lambda frame: predict(plainly_named(frame))
 
     return fit
 

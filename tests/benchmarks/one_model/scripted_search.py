@@ -2,8 +2,9 @@
 
 import numpy as np
 import optuna
+import pandas as pd
 import xgboost
-from held_out import CORES, FOLDS, TRIALS, error_of
+from held_out import CORES, FOLDS, TRIALS, error_of, plainly_named
 from sklearn.model_selection import KFold, StratifiedKFold
 
 OBJECTIVES = {
@@ -44,7 +45,17 @@ def fit(table):
     """Like automl, it standardises a regression target, and averages the best trial's folds."""
     task, target = table.task, table.train_target.to_numpy()
     offset, scale = (target.mean(), target.std()) if task == "regression" else (0, 1)
-    folds = list(matrices(table.train, (target - offset) / scale, task))
+    levels = {
+        name: column.dropna().unique()
+        for name, column in table.train.select_dtypes(exclude=["number", "bool"]).items()
+    }
+
+    def typed(frame):
+        known = {name: frame[name].where(frame[name].isin(seen)) for name, seen in levels.items()}
+        codes = {name: pd.Categorical(known[name], list(seen)) for name, seen in levels.items()}
+        return plainly_named(frame.assign(**codes))
+
+    folds = list(matrices(typed(table.train), (target - offset) / scale, task))
     fixed = {"objective": OBJECTIVES[task], "nthread": CORES}
     fixed |= {"num_class": int(target.max()) + 1} if task == "multiclass" else {}
     boosters = {}
@@ -77,7 +88,7 @@ def fit(table):
     best = boosters[study.best_trial.number]
 
     def predict(frame):
-        matrix = xgboost.DMatrix(frame, enable_categorical=True, nthread=CORES)
+        matrix = xgboost.DMatrix(typed(frame), enable_categorical=True, nthread=CORES)
         each = [probabilities_or_amounts(booster, matrix, task) for booster in best]
         return np.mean(each, axis=0) * scale + offset
 

@@ -66,7 +66,11 @@ def test_gbm(benchmark, request, gbm, name):
         n_estimators=rounds, max_leaf_nodes=16, max_depth=None, random_state=0
     )
     compare(
-        benchmark, gbm, case, partial(case.ours, "gbm", n_estimators=rounds, max_leaves=16), peer
+        benchmark,
+        gbm,
+        case,
+        partial(case.ours, "gbm", n_estimators=rounds, max_leaves=16, max_native_levels=None),
+        peer,
     )
 
 

@@ -70,7 +70,12 @@ def peers(case, threads):
 
 def ours(case, threads):
     return case.ours(
-        "xgb_style", n_estimators=ROUNDS, max_depth=DEPTH, learning_rate=RATE, n_jobs=threads
+        "xgb_style",
+        n_estimators=ROUNDS,
+        max_depth=DEPTH,
+        learning_rate=RATE,
+        max_native_levels=None,
+        n_jobs=threads,
     )
 
 
