@@ -80,6 +80,8 @@ class Algorithm:
     #: `refine(train, params, effort)` gives changes that should make a good setting better, for
     #: about `effort` times its fitting time. A time budget for one model ends with them.
     refine: Callable[[Fold, Params, float], Params] | None = None
+    #: Whether it visits a sparse table's empty cells too, which a time budget must allow for.
+    fills_sparse: bool = False
 
     @property
     def parameter_names(self) -> list[str]:

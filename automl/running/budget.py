@@ -10,7 +10,6 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from automl.running.effort import fit_seconds
 from automl.running.study import Study
 
 #: Fits are asked to end this early, so that their workers need not be killed.
@@ -93,10 +92,9 @@ class Shares:
 
 def _needed(study: Study) -> float:
     """The seconds that its next trial deserves. A leaderboard scores everyone, however briefly."""
-    contest = study.contest
-    if study.trials or contest.goal.scores:
+    if study.trials or study.contest.goal.scores:
         return study.expected
-    return max(study.expected, fit_seconds(contest.cells) * contest.record.inner_folds)
+    return max(study.expected, study.first_guess)
 
 
 def _claim(study: Study, leader: Study) -> float:

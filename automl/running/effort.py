@@ -1,5 +1,6 @@
 """How hard to search, from the size of the table and never from timing."""
 
+from automl.contract.algorithm import Algorithm
 from automl.contract.table import Table
 from automl.records.types import DatasetRecord
 from automl.search.folds import Thinning
@@ -16,6 +17,8 @@ _SECONDS_A_TABLE = 0.4
 _SECONDS_A_MILLION_CELLS = 6.0
 #: Roughly what a booster needs to learn a cell well.
 _FIT_SECONDS_A_CELL = 2.5e-7
+#: And to visit a cell once.
+_VISIT_SECONDS_A_CELL = 5e-9
 #: Folds are given up until a budget has room for this many such trials.
 _TRIALS_BEFORE_FOLDS = 6
 _FEWEST_ROWS = 20_000
@@ -46,13 +49,18 @@ def default_fit_timeout(cells: int) -> float:
     return round(60 + cells / 20_000)
 
 
-def fit_seconds(cells: int) -> float:
+def _fit_seconds(cells: int) -> float:
     return cells * _FIT_SECONDS_A_CELL
+
+
+def first_trial_seconds(algorithm: Algorithm, table: DatasetRecord, cells: int) -> float:
+    visited = table.n_cells if algorithm.fills_sparse else 0
+    return max(_fit_seconds(cells), visited * _VISIT_SECONDS_A_CELL) * table.inner_folds
 
 
 def thinning(problem: Problem, folds: int, cpu_seconds: float) -> Thinning | None:
     """Fewer folds, and then fewer rows, when a budget is short for the table."""
-    fits = cpu_seconds / fit_seconds(work_cells(problem))
+    fits = cpu_seconds / _fit_seconds(work_cells(problem))
     if fits >= _TRIALS_BEFORE_FOLDS * folds:
         return None
     row_share = min(1.0, max(fits, _FEWEST_ROWS / problem.table.n_rows))

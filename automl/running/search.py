@@ -79,14 +79,8 @@ class Search:
                 if differing := [fact for fact in facts if facts[fact] != earlier.get(fact)]:
                     changed[listed(differing)].append(name)
                 key = digest([contest.name, name, facts])
-                algorithm = self.registry.algorithms[name]
-                is_tunable = contest.changes(name).is_tunable(algorithm)
-                # With a number of trials or a leaderboard, the space alone decides what is tried.
-                can_refine = bool(algorithm.refine) and not (contest.trials or contest.goal.scores)
                 for split in contest.splits:
-                    study = Study(
-                        contest, name, split, key, is_tunable, algorithm.promise, can_refine
-                    )
+                    study = Study.of(self.registry.algorithms[name], contest, split, key)
                     self.groups[contest.name, split][name] = study
                     again += study.resume(self.store)
             for what, names in changed.items():

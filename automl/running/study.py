@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass, field
 
+from automl.contract.algorithm import Algorithm
 from automl.records.store import Store, StudyIndex
 from automl.records.types import ALL_ROWS, FAILURES, TrialRecord, best_trial
 from automl.running.contest import Contest
+from automl.running.effort import first_trial_seconds
 from automl.search.fitting import DEADLINE_SHARE
 from automl.search.sampling import Past
 from automl.search.trial import TrialJob
@@ -28,6 +30,8 @@ class Study:
     is_tunable: bool
     promise: float = 1.0
     can_refine: bool = False
+    #: The seconds that its first trial deserves.
+    first_guess: float = 0.0
     trials: list[TrialRecord] = field(default_factory=list)
     is_running: bool = False
     #: Its algorithm failed in the table's first studies, so this one does not count.
@@ -44,6 +48,20 @@ class Study:
         #: Its claim on a time budget, next to the studies of other tables.
         self.weight = math.sqrt(self.contest.cells)
         self.most_trials = (self.contest.trials or _MOST_TRIALS) if self.is_tunable else 1
+
+    @classmethod
+    def of(cls, algorithm: Algorithm, contest: Contest, split: int, key: str) -> Study:
+        return cls(
+            contest,
+            algorithm.name,
+            split,
+            key,
+            contest.changes(algorithm.name).is_tunable(algorithm),
+            algorithm.promise,
+            # With a number of trials or a leaderboard, the space alone decides what is tried.
+            can_refine=bool(algorithm.refine) and not (contest.trials or contest.goal.scores),
+            first_guess=first_trial_seconds(algorithm, contest.record, contest.cells),
+        )
 
     @property
     def has_given_up(self) -> bool:

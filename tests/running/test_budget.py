@@ -5,7 +5,9 @@ import time
 from collections import Counter
 from itertools import count
 
+import numpy as np
 import pytest
+from scipy import sparse
 
 import automl
 from automl.records.store import Store
@@ -122,6 +124,14 @@ def test_a_short_budget_gives_up_folds_and_then_rows(budget, folds, rows):
     _, data = make_contest("t", problem, settings, Goal(False, True), load_registry())
     sizes = [train.table.n_rows for train, _ in SplitFolds(data, ALL_ROWS).inner]
     assert sizes == pytest.approx([rows] * folds, rel=0.02)
+
+
+def test_a_short_budget_skips_what_would_fill_a_huge_sparse_table():
+    X = sparse.random_array((100_000, 100_000), density=1e-7, rng=0, format="csr")
+    X = sparse.hstack([np.arange(100_000)[:, None] % 2, X], format="csr")
+    search = automl.AutoRegressor(20, algorithms=["xgb_style", "ridge"], trials=1, n_jobs=1)
+    search.fit(X, np.arange(100_000) % 2)
+    assert [trial.algorithm for trial in search.records_.trials] == ["ridge"]
 
 
 def test_a_budget_that_is_gone_before_the_search_still_gives_a_model():

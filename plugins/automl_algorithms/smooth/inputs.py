@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, fields, replace
 from typing import NamedTuple
 
@@ -15,11 +16,13 @@ _MOST_LEVELS = 192
 _MOST_WHITENED = 256
 _MOST_CELLS = 1 << 26
 _CELLS_FOR_STATISTICS = 1 << 19
-_FEWEST_ROWS_FOR_STATISTICS = 1000
+_FEWEST_ROWS = 1000
 #: In deviations. New rows beyond it must not be answered by wild extrapolation.
 _FURTHEST = 10.0
 #: A direction with less variance than the first is rounding, and the second bounds its gain.
 _NO_VARIANCE, _SMALL_VARIANCE = 1e-10, 1e-6
+#: A cautious guess.
+_SECONDS_A_CELL = 4e-8
 _PREFIX = "inputs_"
 
 
@@ -73,7 +76,7 @@ class Inputs:
     def encode(self, table: automl.Table) -> np.ndarray:
         """(rows, width) of float32."""
         values, start = np.empty((table.n_rows, self.width), np.float32), 0
-        for chunk in table.chunks(max(16, (1 << 17) // max(self.width, 1))):
+        for chunk in table.chunks(max(16, (1 << 17) // self.width)):
             cells = self.preparation.dense(_narrowed(chunk, self.kept))
             numbers = (_drawn_in(cells[:, : self.n_numbers]) - self.shifts) * self.scales
             if self.whitener.size:
@@ -83,9 +86,13 @@ class Inputs:
             block[:, self.n_numbers :] = cells[:, self.n_numbers :]
         return values
 
-    def rows_of(self, fold: automl.Fold, most_rows: int = _MOST_CELLS) -> Rows:
+    def rows_within(self, seconds: float, seconds_a_row: float) -> float:
+        """How many rows there is time to encode, and then to spend `seconds_a_row` on."""
+        return seconds / (seconds_a_row + _SECONDS_A_CELL * self.width)
+
+    def rows_of(self, fold: automl.Fold, most_rows: float = math.inf) -> Rows:
         """The rows that count, or as many of them as are wanted and fit in memory."""
-        sample = _sample(fold, min(most_rows, _MOST_CELLS // max(self.width, 1)))
+        sample = _sample(fold, int(min(max(most_rows, _FEWEST_ROWS), _MOST_CELLS / self.width)))
         weights = np.ones(len(sample.target)) if sample.weights is None else sample.weights
         if len(weights):
             weights = weights / weights.mean()
@@ -137,7 +144,7 @@ def _best_columns(train: automl.Fold) -> np.ndarray:
 def _robust_scales(train: automl.Fold) -> tuple[np.ndarray, automl.Preparation, np.ndarray]:
     """The kept columns; a preparation by medians and spreads; and some numbers so prepared."""
     kept = _best_columns(train)
-    sample = _sample(train, max(_CELLS_FOR_STATISTICS // len(kept), _FEWEST_ROWS_FOR_STATISTICS))
+    sample = _sample(train, max(_CELLS_FOR_STATISTICS // len(kept), _FEWEST_ROWS))
     table = _narrowed(sample.table, kept)
     table = automl.Table.from_array(table.dense(), table.columns)
     sample = automl.Fold(table, sample.target, train.task, train.n_classes, sample.weights)

@@ -15,6 +15,7 @@ def automl_algorithms() -> list[automl.Algorithm]:
             name,
             lazy(f"trees.learners.{name}", "fit"),
             rules=RULES,
+            fills_sparse=True,
             restore=lazy("trees.saving", "restore"),
             warm_up=partial(lazy("trees.warming", "warm_up"), name),
             **learner._asdict(),

@@ -22,8 +22,8 @@ _WARM_UP = 1 / _CHECKS
 _MOST_VALID_ROWS = 8192
 _FEWEST_HELD_OUT, _HELD_OUT_SHARE = 20, 0.15
 _MOST_RAMPS_IN_ALL = 192
-#: A cautious guess of the time that a row takes for each weight.
-_SECONDS_A_WEIGHT = 1e-10
+#: Cautious guesses of the time that a row takes: at the least, and in a step for each weight.
+_SECONDS_A_ROW, _SECONDS_A_WEIGHT = 3e-6, 1e-10
 
 
 def fit(
@@ -33,12 +33,14 @@ def fit(
         train, valid = _split(train, context.seed)
     with using_threads(1):
         inputs = Inputs.learn(train, params["linear_range"], params["whitening"])
-    rows = inputs.rows_of(train)
+    rows = inputs.rows_of(train, inputs.rows_within(context.seconds_left, _SECONDS_A_ROW))
     model = _untrained(inputs, rows, train.n_classes, params, context.seed)
     descent = _descent(model, rows, train.n_classes, params, context.seed)
     epochs = params["epochs"] or default_epochs(len(rows.target))
     steps = math.ceil(epochs * len(rows.target) / descent.network.batch)
-    checked = None if valid is None else inputs.rows_of(valid, _MOST_VALID_ROWS)
+    checked = (
+        None if valid is None else inputs.rows_of(valid, min(len(rows.target), _MOST_VALID_ROWS))
+    )
     return _train(model, descent, checked, steps, params["learning_rate"], context)
 
 

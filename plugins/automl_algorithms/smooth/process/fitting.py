@@ -23,7 +23,7 @@ from automl_algorithms.smooth.product import product
 _MOST_ROWS, _MOST_TARGET_CELLS = 100_000, 2_000_000
 _ROWS_TO_CALIBRATE = 4000
 _SOFTNESSES = (0.02, 0.05, 0.12, 0.3, 1.0)
-_FEWEST_CELL_ROWS = 64
+_FEWEST_CELL_ROWS = 200
 #: A cautious guess of the time for each row and each other row in its cell.
 _SECONDS_A_PAIR = 3e-8
 
@@ -33,7 +33,9 @@ def fit(
 ) -> ProcessModel:
     with using_threads(1):
         inputs = Inputs.learn(train, params["linear_range"], params["whitening"])
-        rows = inputs.rows_of(train, min(_MOST_ROWS, _MOST_TARGET_CELLS // (train.n_classes or 1)))
+        in_time = inputs.rows_within(context.seconds_left, 2 * _SECONDS_A_PAIR * _FEWEST_CELL_ROWS)
+        in_size = min(_MOST_ROWS, _MOST_TARGET_CELLS // (train.n_classes or 1))
+        rows = inputs.rows_of(train, min(in_time, in_size))
         units = target_units(rows, train.n_classes)
         outputs = _as_outputs(rows.target, train.n_classes, units)
         centred = outputs - np.average(outputs, axis=0, weights=rows.weights)
