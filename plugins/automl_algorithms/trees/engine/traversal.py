@@ -12,7 +12,7 @@ from automl_algorithms.native.lanes import (
     view,
     where,
 )
-from automl_algorithms.native.machine import stack
+from automl_algorithms.native.machine import pointer_to, prefetch, stack
 from automl_algorithms.native.routines import routine
 from automl_algorithms.native.structs import Bytes, Floats, Int32s
 from automl_algorithms.trees.engine.binning import BLOCK
@@ -50,24 +50,37 @@ def _sweep(forest: Forest, tree: Tree, columns: Bytes, stride: int, leaves: Int3
 
 
 @routine
+def _walk(
+    forest: Forest, tree: Tree, columns: Bytes, stride: int, count: int, leaves: Int32s
+) -> None:
+    """Every row takes one step in turn, so that their waits for memory overlap."""
+    splits, sets = forest.splits[tree.first_split], forest.sets + tree.first_set * SET_BYTES
+    rows, places = stack(np.int32, BLOCK), stack(np.int32, BLOCK)
+    for row in range(count):
+        rows[row], places[row], leaves[row] = row, 0, 0
+    while count:
+        walking = 0
+        for turn in range(count):
+            row, index = rows[turn], places[turn]
+            split = splits[index]
+            right = -goes_right(split.test, sets, columns[split.feature * stride + row])
+            leaves[row] ^= (leaves[row] ^ (index + 1)) & right
+            following = split.left ^ ((split.left ^ split.right) & right)
+            prefetch(pointer_to(np.uint8, splits[following]))
+            rows[walking], places[walking] = row, following
+            walking += following != 0
+        count = walking
+
+
+@routine
 def find_leaves(
     forest: Forest, tree: Tree, columns: Bytes, stride: int, count: int, leaves: Int32s
 ) -> None:
     """The leaf of each of `count` rows. `columns` and `leaves` must hold a whole block."""
     if tree.n_splits < min(_MOST_LEAVES_IN_A_BYTE, count * _SPLITS_WORTH_A_ROW):
         _sweep(forest, tree, columns, stride, leaves)
-        return
-    splits, sets = forest.splits[tree.first_split], forest.sets + tree.first_set * SET_BYTES
-    for row in range(count):
-        index, leaf = 0, 0
-        while True:
-            split = splits[index]
-            right = -goes_right(split.test, sets, columns[split.feature * stride + row])
-            leaf ^= (leaf ^ (index + 1)) & right
-            index = split.left ^ ((split.left ^ split.right) & right)
-            if index == 0:
-                break
-        leaves[row] = leaf
+    else:
+        _walk(forest, tree, columns, stride, count, leaves)
 
 
 @routine
