@@ -18,6 +18,7 @@ from automl.cli.options import (
 
 SOME_FAILED = 1
 INTERRUPTED = 130
+_SPARE_WORKERS = 2
 
 
 @with_flags("table", ROLE_FLAGS | FILE_FLAGS, parse_table_flags)
@@ -48,11 +49,16 @@ def fit(
 
 
 def _search(source: str, options: dict[str, Any], scored: bool) -> int:
-    from automl.cli.display import print_results
-    from automl.running.session import Invocation, run_session
+    from automl.running.spawning import is_too_short_to_share, spare_workers
 
-    invocation = Invocation(shlex.join(["automl", *sys.argv[1:]]), cli.STARTED, scored)
-    results, complete = run_session(source, options, invocation)
+    is_local = options.get("scheduler") is None
+    is_alone = options.get("jobs") == 1 or is_too_short_to_share(options.get("time_budget"))
+    with spare_workers(is_local * (1 if is_alone else _SPARE_WORKERS)):
+        from automl.cli.display import print_results
+        from automl.running.session import Invocation, run_session
+
+        invocation = Invocation(shlex.join(["automl", *sys.argv[1:]]), cli.STARTED, scored)
+        results, complete = run_session(source, options, invocation)
     print_results(results)
     if results.records.info.interrupted:
         return INTERRUPTED

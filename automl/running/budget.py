@@ -70,7 +70,9 @@ class Shares:
     def grant(self, study: Study) -> Grant:
         """The default setting may use a whole share. A later trial leaves time for another."""
         unspent = self._unspent(study) / (2 if study.trials else 1)
-        wanted = max(unspent, 2 * study.expected, _LEAST_USEFUL_SECONDS)
+        # Pruned trials lower the mean, and one that is given less than the best took cannot win.
+        usual = max(study.expected, study.best.elapsed_seconds if study.best else 0)
+        wanted = max(unspent, 2 * usual, _LEAST_USEFUL_SECONDS)
         if (effort := self._effort(study)) > 1:
             wanted = math.inf
         allowance = min(wanted, _SAFE_SHARE * self.seconds_left)

@@ -11,10 +11,10 @@ FEWEST_TRIALS = 3
 LARGE_TABLE_BUDGET = 600.0
 _MOST_TRIALS = 30
 _SUITE_TRIALS = 10
-_AIMED_CPU_SECONDS = 200.0
+_AIMED_CPU_SECONDS = 240.0
 #: Roughly what one trial of every built-in algorithm takes, on five folds.
-_SECONDS_A_TABLE = 0.4
-_SECONDS_A_MILLION_CELLS = 6.0
+_SECONDS_A_TABLE = 0.65
+_SECONDS_A_MILLION_CELLS = 9.0
 #: Roughly what a booster needs to learn a cell well.
 _FIT_SECONDS_A_CELL = 2.5e-7
 #: And to visit a cell once.

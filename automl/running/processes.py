@@ -7,8 +7,6 @@ import pickle
 import re
 import signal
 import subprocess
-import sys
-import tempfile
 import threading
 import time
 from contextlib import suppress
@@ -22,18 +20,14 @@ import psutil
 
 from automl.contract.compiling import announce_compiling
 from automl.registry import PluginFile
-from automl.running import worker
 from automl.running.executor import Executor
+from automl.running.spawning import spawn
 from automl.search.folds import SearchData
 from automl.search.workbench import Failure, Job
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 _LOG_TAIL_BYTES = 16_000
 _ENDED = object()
-#: A sum's order, and so a score, could change with these libraries' thread counts.
-_ONE_THREAD = dict.fromkeys(
-    ["OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"], "1"
-)
 
 
 @dataclass(frozen=True)
@@ -53,18 +47,7 @@ class _Process:
     def __init__(self, setup: WorkerSetup) -> None:
         self.jobs_done = 0
         self.messages: SimpleQueue[Any] = SimpleQueue()
-        self._log = tempfile.TemporaryFile("a+b", buffering=0, dir=setup.folder)  # noqa: SIM115
-        environment = os.environ | _ONE_THREAD
-        environment |= dict.fromkeys(["OMP_NUM_THREADS", "NUMBA_NUM_THREADS"], str(setup.threads))
-        environment["PYTHONPATH"] = "" if setup.python else os.pathsep.join(sys.path)
-        self._popen = subprocess.Popen(
-            [setup.python or sys.executable, "-P", "-m", worker.__name__, str(os.getpid())],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env=environment,
-            start_new_session=True,  # Ctrl-C is for the run to handle
-        )
+        self._popen, self._log = spawn(setup.threads, setup.python, setup.folder)
         self._watched = psutil.Process(self._popen.pid)
         threading.Thread(target=self._read, daemon=True).start()
         self.send((setup.plugins, setup.folder, setup.threads))

@@ -26,6 +26,7 @@ from automl.running.progress import Progress, ShownProgress
 from automl.running.resources import available_memory, divide_cpus
 from automl.running.search import Search
 from automl.running.sources import Request, resolve
+from automl.running.spawning import is_too_short_to_share
 from automl.statistics.results import Results
 
 #: What is kept back from a time budget to write the reports and the models, and to exit.
@@ -134,7 +135,8 @@ class _Session:
             files = self.registry.files
             return ClusterExecutor(settings.scheduler, files, code, settings.memory_bytes())
         cells = max(c.record.n_cells for c in self.contests)
-        slots, threads = divide_cpus(cpu_budget(settings.jobs), len(self.search.studies), cells)
+        cpus = 1 if is_too_short_to_share(self.budget) else cpu_budget(settings.jobs)
+        slots, threads = divide_cpus(cpus, len(self.search.studies), cells)
         memory_limit = settings.memory_bytes() or available_memory()
         setup = WorkerSetup(
             self.registry.files, self.folder.scratch.resolve(), threads, memory_limit

@@ -14,11 +14,15 @@ import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 #: Sent ahead of a result when the job has to compile.
 COMPILING = "compiling"
+#: The argument of a worker that is started ahead of need, and what it imports meanwhile.
+SPARE = "--spare"
+_LIKELY_NEEDED = ("automl.search.trial", "numba", "scipy.linalg")
 _PR_SET_PDEATHSIG = 1
 
 
@@ -74,6 +78,8 @@ def main(parent: int) -> None:
     from automl.search.workbench import Workbench
 
     logger.addHandler(ForwardCompiling())
+    for module in _LIKELY_NEEDED if SPARE in sys.argv else ():
+        import_module(module)
     plugins, folder, threads = pickle.load(jobs)
     bench = Workbench(
         load_registry(plugins), lambda key: joblib.load(folder / key, "r"), threads, _watchdog
