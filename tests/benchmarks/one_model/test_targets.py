@@ -20,6 +20,8 @@ from tests.benchmarks.one_model.held_out import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+#: The scripted search needs about half an hour, so it has no record.
+TOO_SLOW_TO_SCRIPT = ["flights"]
 
 
 def fit_with(**options):
@@ -31,9 +33,9 @@ def fit_with(**options):
     return fit
 
 
-def ours(folder, **options):
+def ours(folder, without=(), **options):
     """A row a table. Kernels are loaded first, as the peers' libraries are."""
-    tables = {name: hold_out(folder, name) for name in table_names(folder)}
+    tables = {name: hold_out(folder, name) for name in table_names(folder) if name not in without}
     for task in ("multiclass", "regression"):
         of_task = [table for table in tables.values() if table.task == task]
         fit_with(trials=2)(min(of_task, key=lambda table: table.train.size))
@@ -55,7 +57,9 @@ def report(results, **ratios):
 
 
 def test_a_search_of_xgb_style_beats_a_scripted_one(tables_folder):
-    results = ours(tables_folder, algorithms=["xgb_style"], trials=TRIALS, folds=FOLDS)
+    results = ours(
+        tables_folder, TOO_SLOW_TO_SCRIPT, algorithms=["xgb_style"], trials=TRIALS, folds=FOLDS
+    )
     scripted = peer("scripted")
     means = report(
         results,
