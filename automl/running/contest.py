@@ -83,6 +83,7 @@ class Contest:
         """All that an algorithm's stored trials depend on, by the name that the user is told."""
         changes, providers = self.changes(algorithm), registry.metrics.providers
         plugin = registry.algorithms.providers[algorithm]
+        starts = repr(registry.algorithms[algorithm].starts)
         # The built-in metrics come from the core's own package.
         core, scorer = providers[DEFAULT_METRICS["regression"]], providers[self.record.metric]
         return {
@@ -90,7 +91,7 @@ class Contest:
             "the seed": self.settings.seed,
             "automl's code": core.fingerprint,
             "the metric": [self.record.metric, "" if scorer is core else scorer.fingerprint],
-            "the search space": digest([changes.entries, changes.replace]),
+            "the search space": digest([changes.entries, changes.replace, starts]),
             "the algorithm's code": plugin.fingerprint,
             **{f"the version of {n}": v for n, v in {**core.libraries, **plugin.libraries}.items()},
         }

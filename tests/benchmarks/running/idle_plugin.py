@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 import automl
-from automl_algorithms import baseline, linear, trees
+from automl_algorithms import baseline, linear, smooth, trees
 
 
 @automl.hookimpl
 def automl_algorithms():
     return [
         replace(algorithm, name=f"idle_{algorithm.name}", fit=baseline.fit, warm_up=None)
-        for algorithm in (*linear.automl_algorithms(), *trees.automl_algorithms())
+        for family in (linear, trees, smooth)
+        for algorithm in family.automl_algorithms()
     ]

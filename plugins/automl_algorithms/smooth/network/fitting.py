@@ -38,9 +38,8 @@ def fit(
     descent = _descent(model, rows, train.n_classes, params, context.seed)
     epochs = params["epochs"] or default_epochs(len(rows.target))
     steps = math.ceil(epochs * len(rows.target) / descent.network.batch)
-    checked = (
-        None if valid is None else inputs.rows_of(valid, min(len(rows.target), _MOST_VALID_ROWS))
-    )
+    most_checked = min(len(rows.target), _MOST_VALID_ROWS)
+    checked = None if valid is None else inputs.rows_of(valid, most_checked)
     return _train(model, descent, checked, steps, params["learning_rate"], context)
 
 
@@ -161,7 +160,6 @@ def _loss(model: NetworkModel, rows: Rows) -> float:
         return float(np.mean(rows.weights * (scores[:, 0] - target) ** 2)) / 2
     # The labels are doubted too, so that training stops before it is certain of separable rows.
     logs = np.log(softmax(scores) + 1e-30)
-    wanted = (1 - model.doubt) * logs[np.arange(len(target)), target] + model.doubt * logs.mean(
-        axis=1
-    )
+    truths = logs[np.arange(len(target)), target]
+    wanted = (1 - model.doubt) * truths + model.doubt * logs.mean(axis=1)
     return -float(np.mean(rows.weights * wanted))
