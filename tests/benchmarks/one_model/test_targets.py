@@ -20,8 +20,8 @@ from tests.benchmarks.one_model.held_out import (
 )
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
-#: The scripted search needs about half an hour, so it has no record.
-TOO_SLOW_TO_SCRIPT = ["flights"]
+#: The scripted search takes over ten minutes on each, and has no record for them.
+TOO_SLOW_TO_SCRIPT = ["flights", "letter"]
 
 
 def fit_with(**options):
