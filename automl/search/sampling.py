@@ -24,8 +24,8 @@ from automl.search.space import Draw, Pick, SpaceChanges, contains
 
 #: Optuna's default of 10 would be the whole of a usual search.
 _TRIALS_BEFORE_ADAPTING = 4
-#: One fold with fewer validation rows says too little to prune on.
-_ROWS_TO_PRUNE_ON_ONE_FOLD = 2_000
+#: Folds with fewer validation rows say too little to prune on, until there are this many.
+_ROWS_TO_PRUNE_ON_ONE_FOLD, _SMALL_FOLDS_TO_PRUNE = 2_000, 3
 _STATES = {"ok": TrialState.COMPLETE, "pruned": TrialState.PRUNED}
 _parse_distribution = lru_cache(maxsize=1024)(json_to_distribution)
 Suggested = Mapping[str, Sequence[Any]]
@@ -131,6 +131,6 @@ def should_prune(errors: Sequence[float], history: Sequence[Past], rows_a_fold: 
     """
     folds = len(errors)
     rivals = [sum(past.fold_errors[:folds]) for past in history if past.status == "ok"]
-    if not rivals or (folds == 1 and rows_a_fold < _ROWS_TO_PRUNE_ON_ONE_FOLD):
+    if not rivals or (folds < _SMALL_FOLDS_TO_PRUNE and rows_a_fold < _ROWS_TO_PRUNE_ON_ONE_FOLD):
         return False
     return sum(errors) > statistics.median(rivals)

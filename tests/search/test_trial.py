@@ -74,10 +74,10 @@ def test_the_default_comes_first_and_the_search_improves_on_it():
 
 
 def test_pruning_compares_like_folds_with_like():
-    history = [Past("ok", {}, [1, 5, 5]), Past("pruned", {}, [9, 9])]
-    assert should_prune([1, 6], history, rows_a_fold=100)
-    assert not should_prune([2, 3], history, rows_a_fold=100)
-    assert not should_prune([2], history, rows_a_fold=100)
+    history = [Past("ok", {}, [1, 5, 5, 5]), Past("pruned", {}, [9, 9, 9])]
+    assert should_prune([1, 6, 5], history, rows_a_fold=100)
+    assert not should_prune([2, 3, 5], history, rows_a_fold=100)
+    assert not should_prune([2, 9], history, rows_a_fold=100)
     assert should_prune([2], history, rows_a_fold=100_000)
 
 
