@@ -42,7 +42,6 @@ class Study:
     _history: list[Past] = field(default_factory=list)
     _best: TrialRecord | None = None
     _failure_balance: int = 0
-    _refined: set[int] = field(default_factory=set)
 
     def __post_init__(self) -> None:
         #: Its claim on a time budget, next to the studies of other tables.
@@ -100,9 +99,9 @@ class Study:
     @property
     def unrefined_best(self) -> TrialRecord | None:
         """The best trial, unless it refines another or has been refined."""
-        best = self.best
-        is_done = not best or best.refines is not None or best.number in self._refined
-        return None if is_done else best
+        if (best := self.best) is None or best.refines is not None:
+            return None
+        return None if any(trial.refines == best.number for trial in self.trials) else best
 
     def job(
         self, allowance: float = math.inf, limit: float = math.inf, effort: float = 1.0
@@ -126,7 +125,6 @@ class Study:
         errors = [self.contest.record.error(score) for score in trial.fold_scores]
         self._history.append(Past(trial.status, trial.suggested, errors))
         if trial.refines is not None:
-            self._refined.add(trial.refines)
             return
         self.expected += (trial.elapsed_seconds - self.expected) / len(self.trials)
         if trial.status in FAILURES:
