@@ -46,7 +46,7 @@ def as_features(X: Any) -> Any:
     """A DataFrame, an array or a sparse matrix, uncopied if it is one already."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind in "biuf":
         return X
-    if is_frame(X) and X.size:
+    if is_frame(X) and all(X.shape):
         return X
     if (named := with_names(X)) is not X:
         return as_features(named)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -113,6 +113,12 @@ def _shares(values: np.ndarray, edges: Sequence[float] | np.ndarray) -> np.ndarr
     return np.bincount(bins, minlength=len(edges) + 1) / max(len(values), 1)
 
 
+@cache
+def _spread(count: int) -> np.ndarray:
+    """Fractions that cover 0 to 1 evenly, and with no period."""
+    return np.arange(count) * _GOLDEN_RATIO % 1
+
+
 class Profile:
     """A `ColumnProfile` for each feature of a table, made from `n_rows` of its rows."""
 
@@ -126,7 +132,7 @@ class Profile:
             return None
         if table.n_rows <= max_rows:
             return table.take(np.arange(table.n_rows))
-        return table.take((np.arange(max_rows) * _GOLDEN_RATIO % 1 * table.n_rows).astype(np.intp))
+        return table.take((_spread(max_rows) * table.n_rows).astype(np.intp))
 
     @classmethod
     def of(cls, sample: Table, schema: Schema) -> Profile:

@@ -138,8 +138,9 @@ def estimator_problem(
             given |= loader.split_columns(typed_columns)
             return _build(schema, schema.apply(X), target, y, loader.notes, _LEAK_IN_X, **given)
     notes: list[Note] = []
-    schema = Schema.infer_all(X, lambda name, usual: notes.extend(spelling_notes(name, usual)))
-    table = schema.apply(X)
+    schema, table = Schema.infer_and_apply(
+        X, lambda name, usual: notes.extend(spelling_notes(name, usual))
+    )
     if for_search and not table.is_sparse:
         columns = map(table.column, range(table.n_columns))
         given["raw"] = dict(zip(schema.sources, columns, strict=True))

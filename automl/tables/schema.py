@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Any, ClassVar, cast
@@ -30,9 +30,18 @@ from automl.tables.types.inference import (
     are_booleans,
     infer_field,
     may_be_codes_or_dates,
+    numeric_field,
 )
 from automl.tables.types.numbers import NumberFormat
-from automl.tables.types.values import Values, as_array, as_values, frame_values, is_frame, without
+from automl.tables.types.values import (
+    Values,
+    as_array,
+    as_values,
+    frame_values,
+    is_frame,
+    is_plain_numbers,
+    without,
+)
 
 #: Version 1 lacks the zones, the centuries, the units and the words of its fields.
 VERSION = 2
@@ -77,23 +86,44 @@ class Schema:
         -------
         Schema
         """
+        return cls._infer(X, on_labels)[0]
+
+    @classmethod
+    def infer_and_apply(cls, X: Any, on_labels: OnLabels | None = None) -> tuple[Schema, Table]:
+        """As `infer_all` and then `apply`, but a frame's columns are converted only once."""
+        schema, columns = cls._infer(X, on_labels)
+        if columns is None:
+            return schema, schema.apply(X)
+        input_counts = InputCounts(is_reported=False)
+        input_counts.n_rows = len(X)
+        table = schema.read(columns, input_counts)
+        input_counts.check()
+        return schema, table
+
+    @classmethod
+    def _infer(cls, X: Any, on_labels: OnLabels | None) -> tuple[Schema, list[Values] | None]:
+        """The schema, and the raw columns if they are those that `apply` would `read`."""
         if not is_frame(X):
             X = _as_matrix(X)
             if X.dtype.kind in "biuf":
-                return cls(width=X.shape[1], named=False)
-            names, columns = _positional_names(X.shape[1]), map(as_values, X.T)
-            return cls(_infer_fields(names, columns, on_labels), named=False)
-        X = flat_frame(X)
-        names = _names_of(X)
+                return cls(width=X.shape[1], named=False), None
+            names = _positional_names(X.shape[1])
+            return cls(_infer_fields(names, map(as_values, X.T), on_labels), named=False), None
+        dtypes = X.dtypes.tolist()
+        if (flat := flat_frame(X, dtypes=dtypes)) is not X:
+            dtypes = flat.dtypes.tolist()
+        names = _names_of(flat)
         check_unique(names)
-        if all(dtype.kind in "iuf" for dtype in X.dtypes.tolist()):
-            head = X.iloc[:HEAD_ROWS].to_numpy(np.float64, na_value=np.nan)
+        if are_numbers := all(dtype.kind in "iuf" for dtype in dtypes):
+            head = flat.iloc[:HEAD_ROWS].to_numpy(np.float64, na_value=np.nan)
             if not may_be_codes_or_dates(head):
                 pairs, plain = zip(names, are_booleans(head).tolist(), strict=True), NumberFormat()
-                return cls.of_fields(
-                    (NumericField(name, plain, flag, ()) for name, flag in pairs), names
-                )
-        return cls.of_fields(_infer_fields(names, frame_values(X), on_labels), names)
+                fields = (NumericField(name, plain, flag, ()) for name, flag in pairs)
+                return cls.of_fields(fields, names), None
+        columns = list(frame_values(flat, dtypes))
+        inferred = _infer_fields(names, columns, on_labels, _plain_positions(columns))
+        schema = cls.of_fields(inferred, names)
+        return schema, columns if flat is X and not are_numbers else None
 
     @cached_property
     def columns(self) -> tuple[Column, ...]:
@@ -169,7 +199,11 @@ class Schema:
     def read(self, columns: Iterable[Values], input_counts: InputCounts | None = None) -> Table:
         """Type raw columns that come in the order of `inputs`."""
         arrays, corpora = [], []
-        for field, raw in zip(self.input_fields(), columns, strict=True):
+        is_counted = input_counts is not None and input_counts.is_reported
+        for field, raw, is_plain in zip(self.input_fields(), columns, self._are_plain, strict=True):
+            if is_plain and not is_counted and is_plain_numbers(raw):
+                arrays.append(raw)
+                continue
             values = without(raw, self.missing)
             arrays += field.read(values, input_counts)
             if isinstance(field, TextField):
@@ -226,11 +260,17 @@ class Schema:
         return find_inputs(self.inputs, names)
 
     @cached_property
+    def _are_plain(self) -> list[bool]:
+        """For each input, whether numbers are features as they are."""
+        return [
+            isinstance(field, NumericField)
+            and not (self.missing or field.units or field.format.unit == "%")
+            for field in self.input_fields()
+        ]
+
+    @cached_property
     def _takes_plain_numbers(self) -> bool:
-        return not self.missing and all(
-            isinstance(field, NumericField) and field.format.unit != "%" and not field.units
-            for field in self.fields
-        )
+        return all(self._are_plain) if self.fields else not self.missing
 
     def _apply_to_frame(self, frame: Any, input_counts: InputCounts) -> Table:
         if not self.named:
@@ -280,10 +320,25 @@ def _positional_names(width: int) -> tuple[str, ...]:
 
 
 def _infer_fields(
-    names: Sequence[str], columns: Iterable[Values], on_labels: OnLabels | None
+    names: Sequence[str],
+    columns: Iterable[Values],
+    on_labels: OnLabels | None,
+    are_plain: Container[int] = (),
 ) -> tuple[Field, ...]:
-    pairs, conventions = zip(names, columns, strict=True), Conventions()
-    return tuple(infer_field(name, values, conventions, on_labels) for name, values in pairs)
+    """`are_plain` has the positions of the columns that are known to be just numbers."""
+    conventions = Conventions()
+    return tuple(
+        numeric_field(name, values, conventions)
+        if place in are_plain
+        else infer_field(name, values, conventions, on_labels)
+        for place, (name, values) in enumerate(zip(names, columns, strict=True))
+    )
+
+
+def _plain_positions(columns: Sequence[Values]) -> Container[int]:
+    """Those of the columns of numbers, if one look at them all finds no codes or dates."""
+    heads = {at: cells[:HEAD_ROWS] for at, cells in enumerate(columns) if is_plain_numbers(cells)}
+    return () if may_be_codes_or_dates(np.array(list(heads.values()), np.float64)) else heads
 
 
 def _names_of(frame: Any) -> tuple[str, ...]:

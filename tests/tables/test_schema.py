@@ -10,6 +10,8 @@ from scipy import sparse
 from automl import InputError
 from automl.tables.schema import Schema
 from automl.tables.types import fields
+from automl.tables.types.inference import Conventions, infer_field
+from automl.tables.types.values import as_text, as_values, frame_values
 
 
 @pytest.fixture
@@ -115,3 +117,36 @@ def test_refusals(frame, monkeypatch):
     monkeypatch.setattr(fields, "MAX_LEVELS", 2)
     with pytest.raises(InputError, match="'answer' has 3 levels"):
         Schema.infer_all(frame)
+
+
+@pytest.mark.parametrize("n_rows", [1, 16, 17, 300])
+def test_a_frames_columns_are_taken_together_as_they_are_one_by_one(n_rows):
+    numbers = np.random.default_rng(0).normal(size=(300, 5))
+    words = np.where(numbers[:, 0] > 0, "a", None)
+    frame = pd.DataFrame(numbers).assign(
+        single=numbers[:, 0].astype(np.float32),
+        half=numbers[:, 0].astype(np.float16),
+        long=2**62 + np.arange(300),
+        text=pd.array(words, "string[pyarrow]"),
+        usual=words.tolist(),
+        level=pd.Categorical(words),
+        flag=numbers[:, 1] > 0,
+        wait=pd.to_timedelta(np.arange(300), "s"),
+    )[:n_rows]
+    for values, (_, series) in zip(frame_values(frame), frame.items(), strict=True):
+        expected = as_values(series)
+        assert type(values) is type(expected)
+        if isinstance(expected, np.ndarray):
+            assert values.dtype.metadata == expected.dtype.metadata
+            np.testing.assert_array_equal(values, expected, strict=True)
+        else:
+            assert as_text(values).equals(as_text(expected))
+
+
+@pytest.mark.parametrize("extra", [0.5, 20240101], ids=["numbers", "compact dates"])
+def test_inferring_and_applying_at_once_is_as_in_turn(frame, extra):
+    frame = frame.assign(extra=extra + np.arange(len(frame)) % 20)
+    schema, table = Schema.infer_and_apply(frame)
+    one_by_one = (infer_field(n, as_values(cells), Conventions()) for n, cells in frame.items())
+    assert schema.fields == tuple(one_by_one)
+    np.testing.assert_array_equal(table.dense(), schema.apply(frame, Counter()).dense())

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
@@ -109,7 +109,9 @@ def _stored(column: pa.ChunkedArray) -> pa.ChunkedArray:
     return pa.chunked_array([chunk.storage for chunk in column.chunks], column.type.storage_type)
 
 
-def flat_frame(frame: pd.DataFrame, wanted: Collection[str] = ()) -> pd.DataFrame:
+def flat_frame(
+    frame: pd.DataFrame, wanted: Collection[str] = (), dtypes: Sequence[Any] | None = None
+) -> pd.DataFrame:
     """Give each key of a frame's dicts, and each item of its lists of one length, a column.
 
     Parameters
@@ -118,10 +120,12 @@ def flat_frame(frame: pd.DataFrame, wanted: Collection[str] = ()) -> pd.DataFram
         It is returned as it is if it holds no lists, tuples, arrays or dicts.
     wanted : collection of str
         For new rows, the model's `schema.inputs`.
+    dtypes : sequence, optional
+        The frame's, if the caller has them already.
     """
     flattener = None
     split: dict[int, dict[str, pa.ChunkedArray]] = {}
-    for place, dtype in enumerate(frame.dtypes.tolist()):
+    for place, dtype in enumerate(frame.dtypes.tolist() if dtypes is None else dtypes):
         if dtype.kind in "biufmM":
             continue
         may_nest = dtype.name == "object" or is_nested(getattr(dtype, "pyarrow_dtype", pa.null()))

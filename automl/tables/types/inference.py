@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -94,7 +95,7 @@ class Conventions:
         if self.zone is not None:
             find_zone(self.zone)  # a mistake is named even if there are no dates
 
-    @property
+    @cached_property
     def for_plain_numbers(self) -> NumberFormat:
         return NumberFormat(self.numbers.decimal or ".")
 

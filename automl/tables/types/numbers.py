@@ -30,6 +30,8 @@ _MINUS_SIGNS = "[\N{MINUS SIGN}\N{EN DASH}]"
 _OTHER_MARK = {".": ",", ",": "."}
 USUAL_BLANKS = ["", " ", "NA", "N/A", "n/a", "?", "null", "NULL", "None", "#N/A"]
 _PROBED_CELLS = 64
+#: Any letter but the first of nan and inf.
+_STARTS_AS_WORD = re.compile(r"(?![ni])[a-z]", re.IGNORECASE)
 #: How many times nearer to the learnt percentages one reading must be than the other.
 _CLEARLY_NEARER = 3
 
@@ -98,6 +100,9 @@ def rounded_numbers(
     text: pa.Array | pa.ChunkedArray, decimal: str | None = "."
 ) -> np.ndarray | None:
     """The quick way: float64 if every cell is blank or written as a program would write it."""
+    first = text[0].as_py() if len(text) else None
+    if first and _STARTS_AS_WORD.match(first) and first not in USUAL_BLANKS:
+        return None
     if decimal != "." and pc.any(pc.match_substring(text, ".")).as_py():
         return None
     if decimal == ",":

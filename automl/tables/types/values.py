@@ -6,7 +6,7 @@ import itertools
 import re
 import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeAlias, TypeVar
 
@@ -32,6 +32,8 @@ MAX_EXACT = 2**53
 DURATION = "duration"
 
 _MAX_ROWS_AS_OBJECTS, _MAX_COPIED_VALUES = 16, 1 << 18
+#: The dtypes whose arrays are `Values` as they are.
+_PLAIN_NUMBERS = np.typecodes["AllInteger"] + "fd"
 _COUNTED_AT_ONCE = 1 << 17
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 _THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -111,23 +113,38 @@ def is_frame(X: Any) -> bool:
     return hasattr(X, "iloc") and X.ndim == 2
 
 
-def frame_values(frame: Any) -> Iterator[Values]:
-    """Each column of a DataFrame.
+def frame_values(frame: Any, dtypes: Sequence[Any] | None = None) -> Iterator[Values]:
+    """Each column of a DataFrame. `dtypes` are the frame's, if the caller has them already.
 
-    Making a Series takes longer than predicting a row, so neighbouring columns of one numeric
-    dtype are taken together, as long as that could copy only little.
+    Making a Series takes longer than predicting a row. So a few rows are converted all at once,
+    and so are neighbouring columns of one numeric dtype, as long as that could copy only little.
     """
     n_rows, stop, objects = len(frame), 0, None
-    for dtype, run in itertools.groupby(frame.dtypes.tolist()):
+    for dtype, run in itertools.groupby(frame.dtypes.tolist() if dtypes is None else dtypes):
         start, stop = stop, stop + len(list(run))
-        is_numeric = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
-        if is_numeric and n_rows <= _MAX_ROWS_AS_OBJECTS:
-            objects = frame.to_numpy(object) if objects is None else objects
-            yield from map(_from_numpy, objects[:, start:stop].T.astype(dtype, order="C"))
+        is_numeric = isinstance(dtype, np.dtype) and dtype.char in _PLAIN_NUMBERS
+        if n_rows <= _MAX_ROWS_AS_OBJECTS and (is_numeric or _is_arrow_text(dtype)):
+            objects = frame.to_numpy(object).T if objects is None else objects
+            cells = objects[start:stop]
+            yield from cells.astype(dtype, order="C") if is_numeric else map(_from_strings, cells)
         elif is_numeric and stop - start > 3 and n_rows * (stop - start) <= _MAX_COPIED_VALUES:
-            yield from map(_from_numpy, frame.iloc[:, start:stop].to_numpy().T)
+            yield from frame.iloc(axis=1)[start:stop].to_numpy().T
         else:
-            yield from (as_values(frame.iloc[:, place]) for place in range(start, stop))
+            columns = (frame.iloc(axis=1)[place] for place in range(start, stop))
+            yield from (cells.to_numpy() if is_numeric else as_values(cells) for cells in columns)
+
+
+def _is_arrow_text(dtype: Any) -> bool:
+    return dtype.type is str and getattr(dtype, "storage", None) == "pyarrow"
+
+
+def _from_strings(cells: np.ndarray) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.array(cells, pa.large_string(), from_pandas=True)])
+
+
+def is_plain_numbers(values: Values) -> bool:
+    """Whether these are numbers already, and not booleans, dates or durations."""
+    return type(values) is np.ndarray and values.dtype.kind in "iuf" and not values.dtype.metadata
 
 
 def _from_numpy(array: np.ndarray) -> Values:
@@ -254,12 +271,22 @@ def factorize(values: Values | pa.Array) -> Factorized:
         return values
     if isinstance(values, pa.DictionaryArray):
         return _from_dictionary(values)
+    if len(values) <= _MAX_ROWS_AS_OBJECTS and _holds_strings(values):
+        places: dict[str, int] = {}  # Arrow takes longer to start than this to finish
+        cells = values.to_pylist()
+        codes = [-1 if cell is None else places.setdefault(cell, len(places)) for cell in cells]
+        return Factorized(list(places), np.array(codes, np.int32))
     array = pa.array(values, from_pandas=True) if isinstance(values, np.ndarray) else values
     return _from_dictionary(dictionary_encoded(array))
 
 
+def _holds_strings(values: Any) -> bool:
+    return is_text(values) and values.type in (pa.large_string(), pa.string())
+
+
 def dictionary_encoded(array: pa.Array | pa.ChunkedArray) -> pa.DictionaryArray:
-    encoded = array.dictionary_encode()
+    is_one_chunk = isinstance(array, pa.ChunkedArray) and array.num_chunks == 1
+    encoded = (array.chunk(0) if is_one_chunk else array).dictionary_encode()
     return encoded if isinstance(encoded, pa.Array) else encoded.combine_chunks()
 
 
