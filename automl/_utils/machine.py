@@ -22,6 +22,13 @@ def memory_limit() -> float:
     return min(limits)
 
 
+def available_memory() -> int:
+    """Free bytes, or a container's limit if that is lower."""
+    import psutil
+
+    return int(min(psutil.virtual_memory().available, memory_limit()))
+
+
 def cpu_quota() -> float:
     """In cores, or infinity."""
     quotas = [math.inf]

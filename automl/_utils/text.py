@@ -1,7 +1,7 @@
 """Small pieces of the sentences that users read."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 _CONTROLS = re.compile("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -30,3 +30,12 @@ def first_of(shown: Iterable[str], count: int) -> str:
 def counted(number: int, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def count_phrases(counts: Mapping[str, int], start: str = "") -> list[str]:
+    """Such as "1 unseen level in 'city'", for the counts whose names begin with `start`."""
+    return [
+        f"{n:,} {what.replace('s in ', ' in ', 1) if n == 1 else what}"
+        for what, n in counts.items()
+        if what.startswith(start)
+    ]

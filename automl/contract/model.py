@@ -220,6 +220,16 @@ class Model(ABC):
         """
         return {}
 
+    def has_coefficients(self) -> bool:
+        """Tell whether `details` has a `coef`. Override it if those take long to make.
+
+        Returns
+        -------
+        bool
+            If True, a `Regressor` puts no floor under the predictions, so that they follow `coef_`.
+        """
+        return "coef" in self.details()
+
     def settled_params(self) -> Mapping[str, Any]:
         """Give the hyperparameters that early stopping chose, such as the number of rounds.
 

@@ -237,7 +237,7 @@ class Estimator(BaseEstimator, ABC):
         """The fitted model as `automl.load` would give it, but with the positive class last."""
         self._check_fitted()
         graphs, read, winner = self._stored_models()
-        predictor = Predictor(
+        return Predictor(
             self._schema,
             self._target,
             graphs,
@@ -245,9 +245,8 @@ class Estimator(BaseEstimator, ABC):
             winner,
             n_jobs=self.n_jobs,
             summary=self._summary(),
+            models={winner: self._model},
         )
-        predictor._models[winner] = self._model
-        return predictor
 
     @abstractmethod
     def _summary(self) -> TrainingSummary:

@@ -37,7 +37,6 @@ from automl.estimators.base import (
 from automl.models.drift import Profile, TrainingSummary, constant_prediction, summarise
 from automl.models.graph import GraphModel, Member, ModelGraph, Reader
 from automl.models.intervals import MAX_ROWS, Calibrator, Intervals
-from automl.models.predictor import Predictor
 from automl.preprocessing.scaling import overflow_safe_transform
 from automl.preprocessing.stage import FeatureStage, needs_stage
 from automl.records.artifacts import Artifacts
@@ -58,7 +57,7 @@ class _OneAlgorithm(Estimator):
     #: one that the algorithm has too, as a wrapped estimator may have `loss`, is the algorithm's.
     _OPTIONS: ClassVar[tuple[str, ...]] = ("monotone",)
     _link: Link = "identity"
-    _is_non_negative = False
+    _model: GraphModel
 
     def __init__(
         self,
@@ -103,21 +102,21 @@ class _OneAlgorithm(Estimator):
             raise InputError(f"intervals must be True or False, not {has_intervals!r}.")
         objective = _objective(algorithm, problem, options)
         transform = TargetTransform() if problem.n_classes else overflow_safe_transform(problem.y)
-        scale = transform.scale
+        scale, is_non_negative = transform.scale, not problem.n_classes and problem.y.min() >= 0
         target = problem.y if scale == 1 else transform.apply(problem.y)
         weights = as_weights(sample_weight, len(problem.y))
         train = Fold(problem.table, target, problem.task, problem.n_classes, weights, objective)
         units = cross_fitting_units(problem) if has_intervals or needs_stage(train.table) else None
 
-        def fit_on(rows: Fold, units: Any) -> Model:
+        def fit_on(rows: Fold, units: Any) -> GraphModel:
             stage = None
             if needs_stage(rows.table):
                 stage, table = FeatureStage.learn(rows, units)
                 rows = replace(rows, table=table)
             model = algorithm.fit(rows, None, {**algorithm.defaults, **params}, context)
-            if scale != 1 or stage:
-                return GraphModel([model], [1.0], TargetTransform(scale=scale), stages=[stage])
-            return model
+            # A linear model has no floor, so that it agrees with its `coef_`.
+            floor = 0.0 if is_non_negative and not model.has_coefficients() else None
+            return GraphModel([model], [1.0], transform._replace(floor=floor), stages=[stage])
 
         model = fit_on(train, units)
         self._intervals = None
@@ -132,9 +131,6 @@ class _OneAlgorithm(Estimator):
             Profile.sample(problem.table, _PROFILED_ROWS),
             [x * scale for x in baseline],
         )
-        self._is_non_negative = not problem.n_classes and problem.y.min() >= 0
-        # Filled in place, since scikit-learn lets `predict` set no attribute.
-        self._cache: dict[str, bool] = {}
         return self
 
     def _summary(self) -> TrainingSummary:
@@ -201,52 +197,18 @@ class _OneAlgorithm(Estimator):
 
     def _stored_models(self) -> tuple[Mapping[str, ModelGraph], Reader, str]:
         name, params = self._fitted_setting
-        model, scale = self._model_and_scale()
-        members = [Member.saved(name, model, (files := Artifacts()).write, self._stage())]
-        transform = TargetTransform(scale=scale, floor=self._floor())
-        return (
-            {name: ModelGraph(members, transform, params, intervals=self._intervals)},
-            files.read,
-            name,
-        )
-
-    def _as_predictor(self) -> Predictor:
-        predictor, (model, _) = super()._as_predictor(), self._model_and_scale()
-        transform = predictor.graphs[predictor.winner].transform  # which has the floor
-        graph = GraphModel([model], [1.0], transform, stages=[self._stage()])
-        predictor._models[predictor.winner] = graph
-        return predictor
-
-    def _floor(self) -> float | None:
-        """0 if no target was negative. A linear model has none, to agree with its `coef_`."""
-        if not self._is_non_negative:
-            return None
-        if "is_linear" not in self._cache:
-            self._cache["is_linear"] = "coef" in self._model_and_scale()[0].details()
-        return None if self._cache["is_linear"] else 0.0
-
-    def _outputs(self, X: Any) -> np.ndarray:
-        outputs = super()._outputs(X)
-        if self._is_non_negative and outputs.min(initial=0) < 0 and self._floor() is not None:
-            return np.maximum(outputs, 0)
-        return outputs
-
-    def _model_and_scale(self) -> tuple[Model, float]:
-        """The algorithm's own model, and what its target was divided by."""
-        if isinstance(self._model, GraphModel):
-            return self._model.models[0], self._model.transform.scale
-        return self._model, 1.0
-
-    def _stage(self) -> FeatureStage | None:
-        return self._model.stages[0] if isinstance(self._model, GraphModel) else None
+        (model,), (stage,), files = self._model.models, self._model.stages, Artifacts()
+        members = [Member.saved(name, model, files.write, stage)]
+        graph = ModelGraph(members, self._model.transform, params, intervals=self._intervals)
+        return {name: graph}, files.read, name
 
     def _model_details(self) -> Mapping[str, Any]:
         """Made on first use: naming a million coefficients takes longer than some fits."""
         if not self.__sklearn_is_fitted__():
             return {}
         if vars(self)["_details"] is None:
-            model, scale = self._model_and_scale()
-            details, stage = model.details(), self._stage()
+            (model,), (stage,) = self._model.models, self._model.stages
+            details, scale = model.details(), self._model.transform.scale
             self._details = fitted_attributes(details, self._schema, scale, self._link, stage)
         return self._details
 

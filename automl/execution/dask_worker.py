@@ -14,9 +14,9 @@ from pathlib import Path
 
 from distributed import get_worker
 
+from automl._utils.machine import available_memory
 from automl.execution.processes import Worker, WorkerSetup
 from automl.execution.protocol import Request, named_files
-from automl.execution.resources import available_memory
 from automl.plugin_files import PluginFile
 from automl.records.artifacts import Artifacts
 

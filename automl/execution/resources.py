@@ -1,8 +1,6 @@
 """How the cores and the memory are divided, and whether a table fits at all."""
 
-import psutil
-
-from automl._utils import machine as cgroups
+from automl._utils.machine import available_memory
 from automl.errors import InputError
 
 _SMALL_TABLE_CELLS = 1_000_000
@@ -12,11 +10,6 @@ _THREADS_ON_LARGE_TABLES = 4
 #: A worker holds validation rows, and a prepared copy of each inner training fold.
 _COPIES_PER_WORKER = 6
 _IDLE_WORKER_BYTES = 200_000_000
-
-
-def available_memory() -> int:
-    """Free bytes, or a container's limit if that is lower."""
-    return int(min(psutil.virtual_memory().available, cgroups.memory_limit()))
 
 
 def worker_bytes(table_bytes: int) -> int:

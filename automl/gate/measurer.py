@@ -13,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from automl._utils.machine import cpu_budget
+from automl._utils.machine import available_memory, cpu_budget
 from automl.contract.algorithm import Params
 from automl.execution.context import Failure, WarmUpJob
 from automl.execution.executor import Submission
 from automl.execution.processes import ProcessExecutor, WorkerSetup
-from automl.execution.resources import available_memory, divide_cpus
+from automl.execution.resources import divide_cpus
 from automl.gate.baseline import Cost
 from automl.gate.cases import Case
 from automl.gate.decision import Pair

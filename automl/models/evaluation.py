@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from automl._utils.text import counted
+from automl._utils.text import count_phrases, counted
 from automl.contract.extensions import Metric
 from automl.contract.model import Model
 from automl.contract.table import MatrixCells, Table
@@ -237,7 +237,7 @@ class _Run:
                 scored = _Rows(truth[rows], predictions, decisions, weights[rows], units)
                 self._reservoir.add(*scored, *(each[rows] for each in keys))
         counts.check()
-        self._notes += [f"{n:,} {what}." for what, n in counts.items() if what.startswith("unseen")]
+        self._notes += [f"{phrase}." for phrase in count_phrases(counts, "unseen")]
         if n_blank:
             self._notes.append(f"Left out {counted(n_blank, 'row')} with no target.")
         if weight:

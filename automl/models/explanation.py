@@ -10,10 +10,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from automl._utils.machine import available_memory
 from automl.contract.model import Explanation, Model
 from automl.contract.table import FrameCells, MatrixCells, Table
 from automl.errors import InputError
@@ -32,6 +34,8 @@ _PREDICTIONS_PER_ROW, _MIN_PERMUTATIONS, _MAX_PERMUTATIONS = 512, 4, 32
 _MAX_EXACT_SECONDS = 2e-3
 _VALUES_PER_CHUNK, _MAX_CHUNK_ROWS = 2**21, 4_096
 _MIN_IMPORTANCE_ROWS, _MAX_IMPORTANCE_ROWS = 16, 256
+#: A result is held twice while its chunks are joined.
+_BYTES_PER_VALUE = 16
 #: Below this relative change, a secant would be mostly rounding error.
 _MIN_STEP = 1e-7
 
@@ -354,6 +358,25 @@ def _reconciled(contributions: np.ndarray, base: np.ndarray, predictions: np.nda
     sizes = np.abs(contributions)
     sizes = np.column_stack([sizes, ~sizes.any(axis=1)])
     return terms + sizes * ((predictions - terms.sum(axis=1)) / sizes.sum(axis=1))[:, None]
+
+
+def joined(chunks: Iterable[np.ndarray], n_rows: int, n_inputs: int) -> np.ndarray:
+    """The chunks as one array, which is dense even for sparse rows, if it fits in memory.
+
+    It is refused before any work if `n_rows` are too many. A file's rows are counted as they come.
+    """
+    free, row_bytes = available_memory(), _BYTES_PER_VALUE * (n_inputs + 1)
+    held, n_held = [], 0
+    for chunk in chain([np.empty((0, n_inputs + 1))], chunks):
+        held.append(chunk)
+        n_held += len(chunk)
+        if (count := max(n_rows, n_held)) * row_bytes > free:
+            raise InputError(
+                f"Explaining {count:,} rows of {n_inputs:,} columns gives a number for every cell, "
+                f"which needs {count * row_bytes / 1e9:,.1f} GB, and {free / 1e9:,.1f} GB is free. "
+                f"Explain at most {free // row_bytes:,} rows at a time."
+            )
+    return np.concatenate(held)
 
 
 def column_names(inputs: Iterable[str]) -> list[str]:

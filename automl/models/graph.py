@@ -167,14 +167,17 @@ class GraphModel(Model):
 
     def predict(self, table: Table, threads: int) -> np.ndarray:
         """The members' weighted mean: in the user's units, or as calibrated probabilities."""
-        stage = self.stages[0] if self.stages else None
-        width = len(stage.sources) if stage else table.n_columns or 1
-        rows = min(max(_VALUES_PER_CHUNK // width, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
-        if table.n_rows > rows and (stage or any(self._shared_encoders)):
-            return np.concatenate([self.predict(chunk, threads) for chunk in table.chunks(rows)])
-        total = sum(self.weights)
-        shares = (weight / total for weight in self.weights)
-        mean = weighted_sum(zip(self._member_predictions(table, threads), shares, strict=True))
+        if self._is_one_model:  # predicting a row takes less time than what a mean needs
+            mean = np.array(self.models[0].predict(table, threads), np.float64)
+        else:
+            stage = self.stages[0] if self.stages else None
+            width = len(stage.sources) if stage else table.n_columns or 1
+            rows = min(max(_VALUES_PER_CHUNK // width, _MIN_CHUNK_ROWS), _MAX_CHUNK_ROWS)
+            if table.n_rows > rows and (stage or any(self._shared_encoders)):
+                return np.concatenate([self.predict(each, threads) for each in table.chunks(rows)])
+            total = sum(self.weights)
+            shares = (weight / total for weight in self.weights)
+            mean = weighted_sum(zip(self._member_predictions(table, threads), shares, strict=True))
         if mean.ndim == 1:
             return self.transform.invert(mean)
         # Shares that sum to 1 can round to just above it, which scikit-learn's metrics refuse.
@@ -213,6 +216,10 @@ class GraphModel(Model):
                     encoded[key] = encoder.encode(tables[stage], threads)
                 predictions = model.predict_encoded(encoded[key], threads)
             yield convert_units(predictions, own or self.transform, self.transform)
+
+    @cached_property
+    def _is_one_model(self) -> bool:
+        return len(self.models) == 1 and not (any(self.stages) or any(self.member_transforms))
 
     @cached_property
     def _shared_encoders(self) -> list[Encoder | None]:

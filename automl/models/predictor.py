@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from automl._utils.machine import cpu_budget
+from automl._utils.text import count_phrases
 from automl.contract.model import Model
 from automl.contract.table import Table
 from automl.errors import InputError, unknown_name
@@ -61,6 +62,8 @@ class Predictor:
         For each estimator that takes the original columns, what it has in place of `schema`.
     summary : TrainingSummary, optional
         What the models remember of their training.
+    models : mapping of str to Model, optional
+        Those of `graphs` that are in memory already, and need not be read.
     """
 
     def __init__(
@@ -77,13 +80,14 @@ class Predictor:
         n_jobs: int | None = None,
         frame_schemas: Mapping[str, Schema] | None = None,
         summary: TrainingSummary | None = None,
+        models: Mapping[str, Model] | None = None,
     ) -> None:
         self.summary = summary or TrainingSummary()
         self.schema, self.target, self.graphs, self.winner = schema, target, graphs, winner
         self._read, self._frame_schemas = read, frame_schemas or {}
         self.plugins, self.trust, self.n_jobs = plugins, trust, n_jobs
         self.notes = tuple(notes)
-        self._models: dict[str, Model] = {}
+        self._models = dict(models or {})
 
     @property
     def algorithms(self) -> list[str]:
@@ -205,12 +209,13 @@ class Predictor:
         """
         import pandas as pd
 
-        from automl.models.explanation import column_names
+        from automl.models.explanation import column_names, joined
 
-        X, names = with_names(X), column_names(self.schema_for(algorithm).inputs)
+        X, schema = with_names(X), self.schema_for(algorithm)
         counts: Counter[str] = Counter()
-        chunks = self._contributions(X, algorithm, label, counts)
-        values = np.concatenate([np.empty((0, len(names))), *chunks])
+        chunks, shape = self._contributions(X, algorithm, label, counts), getattr(X, "shape", ())
+        values = joined(chunks, shape[0] if shape else 0, schema.width or len(schema.inputs))
+        names = column_names(schema.inputs)
         for text in (*self.notes, *unseen_notes(counts)):
             warnings.warn(text, stacklevel=2)
         return pd.DataFrame(values, X.index if hasattr(X, "iloc") else None, names, copy=False)
@@ -538,7 +543,7 @@ def gross_drift(monitor: DriftMonitor | None) -> list[str]:
 
 def unseen_notes(counts: Counter[str]) -> list[str]:
     """A sentence on the cells that a model could not use, if there were any."""
-    unseen = [f"{n:,} {what}" for what, n in counts.items() if what.startswith("unseen")]
+    unseen = count_phrases(counts, "unseen")
     return [f"Treated as missing: {', '.join(unseen)}."] if unseen else []
 
 

@@ -18,7 +18,7 @@ import pandas as pd
 import pyarrow as pa
 
 from automl._utils.files import replacing
-from automl._utils.text import escaped
+from automl._utils.text import count_phrases, escaped
 from automl.errors import InputError
 from automl.models.drift import DriftMonitor
 from automl.models.predictor import Predictor, gross_drift
@@ -78,8 +78,7 @@ def score_file(
         gaps = f"missing values in {column!r}"
         if gaps in counts and counts.drift and counts.drift.is_usual_gap(column, counts[gaps]):
             del counts[gaps]
-    unusable = [f"{count:,} {what}" for what, count in counts.items()]
-    return n_rows, [*rows.reader.notes, *unusable], gross_drift(counts.drift)
+    return n_rows, [*rows.reader.notes, *count_phrases(counts)], gross_drift(counts.drift)
 
 
 def _check_destination(out: Path, source: Path) -> None:

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from automl._utils.machine import cpu_budget
+from automl._utils.machine import available_memory, cpu_budget
 from automl._utils.progress import Progress
 from automl._utils.text import counted
 from automl.contract.extensions import ReportWriter
 from automl.execution.executor import Executor, ExecutorLostError, ThreadExecutor
 from automl.execution.processes import ProcessExecutor, WorkerSetup
-from automl.execution.resources import available_memory, divide_cpus
+from automl.execution.resources import divide_cpus
 from automl.execution.spawning import is_too_short_to_share
 from automl.models.drift import Profile, TrainingSummary, constant_prediction, summarise
 from automl.models.folder import FOLDER as MODEL

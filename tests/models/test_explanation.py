@@ -264,3 +264,28 @@ def test_a_run_reports_the_effects_of_its_top_columns(shop, tmp_path):
     assert city["Rome"] - city["Oslo"] == pytest.approx(3, abs=0.1)
     assert "size: mean prediction against size" in (tmp_path / "report.html").read_text("utf-8")
     assert_allclose(results.explain(frame[:5]).sum(axis=1), results.predict(frame[:5]))
+
+
+def test_a_result_too_large_to_hold_is_refused_before_any_work(monkeypatch):
+    rows = sparse.random_array((20_000, 200_000), density=1e-6, rng=np.random.default_rng(0))
+    model = automl.Regressor("baseline").fit(rows, np.arange(20_000.0))
+    monkeypatch.setattr(explanation, "available_memory", lambda: 10**9)
+    monkeypatch.delattr(explanation, "Explainer")
+    with pytest.raises(automl.InputError, match=r"needs 64.0 GB.* at most 312 rows"):
+        model.explain(rows)
+
+
+def test_a_file_is_refused_once_its_rows_are_too_many(shop, monkeypatch, tmp_path):
+    frame, amount = shop
+    frame.to_csv(path := tmp_path / "rows.csv", index=False)
+    model = automl.Regressor("ridge").fit(frame, amount)
+    monkeypatch.setattr(explanation, "available_memory", lambda: 8000)
+    assert len(model.explain(frame[:100])) == 100
+    with pytest.raises(automl.InputError, match="at most 100 rows"):
+        model.explain(path)
+
+
+def test_one_unseen_level_is_named_in_the_singular(shop):
+    frame, amount = shop
+    with pytest.warns(UserWarning, match="1 unseen level in 'city'"):
+        automl.Regressor("ridge").fit(frame, amount).explain(frame[:1].assign(city="Bern"))

@@ -103,6 +103,9 @@ class LinearModel(automl.Model):
         n_terms = len(self.preparation.columns) - uniform.shape[1]
         return self.preparation.draw(np.pad(uniform, [(0, 0), (0, n_terms)]))[:, : uniform.shape[1]]
 
+    def has_coefficients(self) -> bool:
+        return True
+
     def details(self) -> Mapping[str, Any]:
         details = dict(self.diagnostics)
         details["coef"], details["intercept"] = self._in_user_units(self.coef)

@@ -33,7 +33,7 @@ def test_a_very_wide_sparse_table_is_cut_to_its_useful_columns(algorithm):
     small = {"steps": 8} if algorithm == "gaussian_process" else {"epochs": 10, "units": 32}
     model = automl.Classifier(algorithm, random_state=0, **small).fit(x[:400], signal[:400])
     assert model.score(x[400:], signal[400:]) > 0.9
-    assert model._model.inputs.width == 2048
+    assert model._model.models[0].inputs.width == 2048
 
 
 @pytest.mark.parametrize("scale", [1e-200, 1e200])
