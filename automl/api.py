@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from automl._utils.progress import Progress, ShownProgress
 from automl.errors import InputError
+from automl.execution.resources import OwnMemory
 from automl.gate.saving import BaselineSaver
 from automl.models.folder import FOLDER as MODEL
 from automl.records.store import opened_store, require_run
@@ -213,14 +214,18 @@ def execute(
         progress.say(problem)
     check_names(settings, registry)
     saver = None if baseline is None else BaselineSaver(baseline, request, has_outer_folds)
+    memory = OwnMemory(settings.memory_bytes())
     experiments, missing = load_experiments(request, mode, progress)
+    if excess := memory.excess():
+        raise InputError(excess)
     if saver and missing:
         raise InputError("A baseline needs every table. Run again when all can be fetched.")
     shared_references(references, [experiment.record for experiment in experiments])
     path = Path(out or Path("runs", re.sub(r"[^\w.-]+", "_", request.name).lstrip(".") or "run"))
     with RunFolder.opened(path, outputs, on_damage=progress.say) as folder:
+        store = folder.store
         session = Session(
-            experiments, settings, registry, folder.store, progress, command, started, missing
+            experiments, settings, registry, store, progress, command, started, missing, memory
         )
         results, complete = session.run_in(folder, writers, references)
     if saver and not results.records.info.interrupted:

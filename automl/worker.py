@@ -116,6 +116,7 @@ def main(parent: int) -> None:
         setup.threads,
         Artifacts(Path(setup.artifacts)),
         partial(_watchdog, Path(setup.status_file).open("wb", buffering=0)),  # noqa: SIM115
+        setup.cache_bytes,
     )
     gc.freeze()
     gc.enable()

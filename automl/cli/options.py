@@ -68,7 +68,7 @@ SEARCH_FLAGS = {
     "jobs": flag(int, "--jobs", "N", "Cores to use. Default: all."),
     "threads": flag(int, "--threads", "N", "Cores for each fit. Default: by the table's size."),
     "fit_timeout": flag(float, "--fit-timeout", "SECONDS", "Stop a fit that takes longer."),
-    "memory_limit": flag(str, "--memory-limit", "SIZE", "Per worker, such as 4GB."),
+    "memory_limit": flag(str, "--memory-limit", "SIZE", "For each process, such as 4GB."),
     "scheduler": flag(str, "--scheduler", "ADDRESS", "Run on this Dask cluster."),
     "retry_failed": flag(bool, "--retry-failed", None, "Run failed trials again."),
     "max_row_seconds": flag(

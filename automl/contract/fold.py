@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import mmap
 import threading
 import time
+import weakref
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
+from types import ModuleType
 from typing import Any, Literal, TypeVar
 
 import numpy as np
@@ -20,9 +23,10 @@ TASKS: tuple[Task, ...] = ("regression", "binary", "multiclass")
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class _Entry:
-    value: Any
+    #: The value alone in a tuple, which is empty once a `CacheLimit` has dropped it.
+    held: tuple[Any, ...]
     own_seconds: float
     needs: frozenset[_Entry]
 
@@ -60,6 +64,78 @@ def untimed() -> Iterator[None]:
         yield
     if caller:
         caller.making_seconds += time.perf_counter() - began
+
+
+class CacheLimit:
+    """Bounds the arrays that fits cache on their folds, by dropping the least recently used.
+
+    What a running fit has used is kept, however large, so that no fit computes a value twice.
+    """
+
+    def __init__(self, max_bytes: float) -> None:
+        self.max_bytes, self._lock = max_bytes, threading.Lock()
+        #: In the order of their last use. Weak, because a fold's entries end with it.
+        self._sizes: weakref.WeakKeyDictionary[_Entry, int] = weakref.WeakKeyDictionary()
+        self._in_use: dict[object, set[_Entry]] = {}
+
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        """Count what the block caches against the limit."""
+        token = _fit.set((self, fit := object()))
+        with self._lock:
+            self._in_use[fit] = set()
+        try:
+            yield
+        finally:
+            _fit.reset(token)
+            with self._lock:
+                del self._in_use[fit]
+
+    def note_use(self, fit: object, entry: _Entry, value: Any, fold: Fold) -> None:
+        """Make an entry the most recently used, and drop others if it is new."""
+        with self._lock:
+            self._in_use[fit].add(entry)
+            if (size := self._sizes.pop(entry, None)) is not None:
+                self._sizes[entry] = size
+                return
+            self._sizes[entry] = _array_bytes(value, besides=fold)
+        self.trim()
+
+    def trim(self) -> None:
+        """Drop values until the rest fit, or are all in use."""
+        with self._lock:
+            sizes = list(self._sizes.items())
+            excess = sum(size for _, size in sizes) - self.max_bytes
+            for entry, size in sizes:
+                if excess > 0 and size and not any(entry in s for s in self._in_use.values()):
+                    entry.held, excess = (), excess - self._sizes.pop(entry)
+
+
+_fit: ContextVar[tuple[CacheLimit, object] | None] = ContextVar("fit", default=None)
+
+
+def _array_bytes(value: Any, besides: Fold) -> int:
+    """The memory of the NumPy arrays that a value holds, less a fold's own and mapped ones."""
+    seen: set[int] = set()
+
+    def count(item: Any) -> int:
+        if id(item) in seen or callable(item):
+            return 0
+        seen.add(id(item))
+        if isinstance(item, np.ndarray):
+            is_view = isinstance(item.base, np.ndarray | mmap.mmap)
+            return count(item.base) if is_view else item.nbytes
+        if isinstance(item, Fold):  # its cached values are counted by themselves
+            return sum(map(count, (item.table.cells, item.target, item.weights)))
+        if isinstance(item, Table):
+            return count(item.cells)
+        if isinstance(item, tuple | list):
+            return sum(map(count, item))
+        fields = item if isinstance(item, dict) else getattr(item, "__dict__", {})
+        return 0 if isinstance(item, ModuleType) else sum(map(count, list(fields.values())))
+
+    count(besides)
+    return count(value)
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +206,8 @@ class Fold:
     def cached(self, key: Hashable, make: Callable[[], T]) -> T:
         """Compute a value once for all the trials and algorithms that use this fold.
 
-        The time that it took is added to the fit time of each trial that uses it.
+        The time that it took is added to the fit time of each trial that uses it. When a search's
+        caches are full, a value that no running fit has used may be dropped, and made again later.
 
         Parameters
         ----------
@@ -144,18 +221,24 @@ class Fold:
         object
             What ``make()`` returned. It is shared, so never change it.
         """
-        began = time.perf_counter()
+        began, (limit, fit) = time.perf_counter(), _fit.get() or (None, None)
         with self._lock:
-            if key not in self._cache:
+            entry = self._cache.get(key)
+            held = entry.held if entry else ()
+            if entry is None or not held:
+                if limit:
+                    limit.trim()  # an earlier fit may have left more than the limit
                 making = Stopwatch()
                 with making.running():
-                    value = make()
-                self._cache[key] = _Entry(value, making.own_seconds, frozenset(making.used))
-            entry = self._cache[key]
+                    held = (make(),)
+                entry = entry or _Entry(held, making.own_seconds, frozenset(making.used))
+                self._cache[key], entry.held = entry, held
+        if limit:
+            limit.note_use(fit, entry, held[0], self)
         if caller := _stopwatch.get():
             caller.used |= entry.needs | {entry}
             caller.making_seconds += time.perf_counter() - began
-        return entry.value
+        return held[0]
 
     def held_out_rows(self, seed: int, share: float = 0.1) -> np.ndarray:
         """Choose rows for early stopping, in a fit that is given no validation fold.

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple, Protocol
 
 from automl._utils.plain import plain
 from automl.contract.algorithm import Algorithm
-from automl.contract.fold import Task
+from automl.contract.fold import CacheLimit, Task
 from automl.errors import BadSettingError, InputError
+from automl.execution.resources import MAX_CACHE_BYTES
 from automl.records.artifacts import Artifacts
 from automl.records.types import Status
 from automl.registry import Registry
@@ -86,6 +87,8 @@ class WorkerContext:
         Where jobs write, and read, predictions and models.
     watchdog : callable
         Surrounds each call into a plugin: see `Watchdog`.
+    cache_bytes : float
+        The limit on what fits may leave cached on their folds.
     """
 
     def __init__(
@@ -95,7 +98,9 @@ class WorkerContext:
         threads: int,
         artifacts: Artifacts,
         watchdog: Watchdog = lambda what, seconds: nullcontext(),
+        cache_bytes: float = MAX_CACHE_BYTES,
     ) -> None:
+        self.cache_limit = CacheLimit(cache_bytes)
         self.registry, self.threads, self.watchdog = registry, threads, watchdog
         self.artifacts, self._open_data = artifacts, open_data
         self._lock = threading.Lock()

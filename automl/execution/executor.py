@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Self
 from automl.contract.hooks import times_announced
 from automl.errors import InputError
 from automl.execution.context import Job, WorkerContext
+from automl.execution.resources import OwnMemory
 from automl.records.artifacts import Artifacts
 from automl.registry import Registry
 from automl.splits.folds import SearchData
@@ -49,6 +50,8 @@ class Executor(ABC):
         self._threads: dict[int, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(1))
         #: Whether a job has had to compile kernels.
         self.compiled = False
+        #: `drive` stops when this process passes its limit.
+        self.own_memory = OwnMemory(None)
 
     @abstractmethod
     def share(self, key: str, data: SearchData) -> None:
@@ -103,6 +106,8 @@ class Executor(ABC):
                 idle.append(slot)
                 submission.finish(future.result())
             tick()
+            if excess := self.own_memory.excess():
+                raise ExecutorLostError(excess)
 
     def run_all(self, submissions: Iterable[Submission]) -> None:
         """Run independent jobs. Each is made only when a slot is free for it."""

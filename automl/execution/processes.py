@@ -27,6 +27,7 @@ from automl.execution import protocol
 from automl.execution.context import Failure, Job
 from automl.execution.executor import Executor
 from automl.execution.protocol import Request
+from automl.execution.resources import cache_bytes
 from automl.execution.spawning import guard, spawn
 from automl.plugin_files import PluginFile
 from automl.splits.folds import SearchData
@@ -83,7 +84,8 @@ class _Process:
         threading.Thread(target=self._read, daemon=True).start()
         paths = map(str, (setup.folder, setup.artifacts or setup.folder, self._status_file))
         tables, artifacts, status_file = paths
-        first = protocol.Setup(setup.plugins, tables, artifacts, status_file, setup.threads)
+        limits = setup.threads, cache_bytes(setup.memory_limit)
+        first = protocol.Setup(setup.plugins, tables, artifacts, status_file, *limits)
         self.send(protocol.to_line(first))
 
     def _read(self) -> None:

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 from automl._utils.plain import encode, plain
 from automl.execution.context import Job, WarmUpJob
+from automl.execution.resources import MAX_CACHE_BYTES
 from automl.models.serialization import CONTENT_NAME
 from automl.plugin_files import PluginFile
 
@@ -34,6 +35,8 @@ class Setup(NamedTuple):
     #: The file in which the worker notes what it is doing, and any timeout.
     status_file: str
     threads: int
+    #: The limit on what fits may leave cached on their folds.
+    cache_bytes: int = MAX_CACHE_BYTES
 
 
 @plain

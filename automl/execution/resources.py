@@ -10,6 +10,40 @@ _THREADS_ON_LARGE_TABLES = 4
 #: A worker holds validation rows, and a prepared copy of each inner training fold.
 _COPIES_PER_WORKER = 6
 _IDLE_WORKER_BYTES = 200_000_000
+MAX_CACHE_BYTES = 1_500_000_000
+#: The rest of a worker's memory is for the running fit and its trial's models.
+_CACHE_SHARE = 1 / 3
+
+
+def cache_bytes(memory_limit: float) -> int:
+    """The limit on the fold caches of a worker that may use this much memory."""
+    return int(min(MAX_CACHE_BYTES, _CACHE_SHARE * memory_limit))
+
+
+class OwnMemory:
+    """Holds this process to `--memory-limit`.
+
+    Only its growth counts, because a notebook may hold much that is not the run's.
+    """
+
+    def __init__(self, limit: int | None) -> None:
+        self._limit, self._at_start = limit, _private_bytes() if limit else 0
+
+    def excess(self) -> str | None:
+        """A message for the user, if the limit is passed."""
+        if self._limit and (used := _private_bytes() - self._at_start) > self._limit:
+            return (
+                f"The main process needed {used / 1e6:,.0f} MB, more than the memory limit of "
+                f"{self._limit / 1e6:,.0f} MB. Raise --memory-limit, or use fewer rows or tables."
+            )
+        return None
+
+
+def _private_bytes() -> int:
+    import psutil
+
+    memory = psutil.Process().memory_info()
+    return int(memory.rss - getattr(memory, "shared", 0))
 
 
 def worker_bytes(table_bytes: int) -> int:

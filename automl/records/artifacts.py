@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import uuid
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from mmap import mmap
 from pathlib import Path
 
@@ -18,6 +19,8 @@ FOLDER = "records.artifacts"
 _PARTIAL_SUFFIX = ".partial"
 #: A map holds a file descriptor, and a small file is quicker to read.
 _MIN_MAPPED_BYTES = 2**20
+#: Models this large are not the same by chance.
+_MIN_UNIQUE_BYTES = 2**16
 
 
 class Artifacts:
@@ -80,6 +83,19 @@ class Artifacts:
             is_ours = CONTENT_NAME.fullmatch(name) or name.endswith(_PARTIAL_SUFFIX)
             if is_ours and (name not in names or name in shipped):
                 (self.folder / name).unlink()
+
+    def delete_large(self, names: Collection[str]) -> None:
+        """Delete those of these files that are large. This may be done while jobs run.
+
+        Another job may just have made the same small file, such as that of a constant model.
+        """
+        for name in names:
+            if len(self._memory.get(name, b"")) >= _MIN_UNIQUE_BYTES:
+                del self._memory[name]
+            elif self.folder and CONTENT_NAME.fullmatch(name):
+                with suppress(OSError):  # it is among the saved models, or is open on Windows
+                    if (self.folder / name).stat().st_size >= _MIN_UNIQUE_BYTES:
+                        (self.folder / name).unlink()
 
     def _find(self, name: str) -> Path | None:
         folders = filter(None, (self.folder, self.shipped)) if CONTENT_NAME.fullmatch(name) else ()

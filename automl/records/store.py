@@ -214,11 +214,21 @@ class Store:
         return model if model and all(map(self.artifacts.exists, model.files)) else None
 
     def keep_models(self, key: str, numbers: Collection[int]) -> None:
-        """Forget the models of a study's other trials."""
+        """Forget the models of a study's other trials, and delete their members' large files.
+
+        Encoders and stages stay until `delete_unused_files`, because running jobs share them.
+        """
         stored = self._db.execute("SELECT number FROM models WHERE key = ?", (key,))
         unwanted = [(key, number) for (number,) in stored if number not in numbers]
+        if not unwanted:
+            return
+        row = "FROM models WHERE key = ? AND number = ?"
+        graphs = [decode(self._value(f"SELECT graph {row}", *each)) for each in unwanted]
         with self._db:
-            self._db.executemany("DELETE FROM models WHERE key = ? AND number = ?", unwanted)
+            self._db.executemany(f"DELETE {row}", unwanted)
+        kept = self._db.execute("SELECT files FROM models")
+        names = {member.file for graph in graphs for member in graph.members}
+        self.artifacts.delete_large(names.difference(*(files.split() for (files,) in kept)))
 
     def delete_unused_files(self) -> None:
         """Delete the artifacts that no record names. No job may be running."""

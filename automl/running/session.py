@@ -19,7 +19,7 @@ from automl._utils.text import counted
 from automl.contract.extensions import ReportWriter
 from automl.execution.executor import Executor, ExecutorLostError, ThreadExecutor
 from automl.execution.processes import ProcessExecutor, WorkerSetup
-from automl.execution.resources import divide_cpus
+from automl.execution.resources import OwnMemory, divide_cpus
 from automl.execution.spawning import is_too_short_to_share
 from automl.models.drift import Profile, TrainingSummary, constant_prediction, summarise
 from automl.models.folder import FOLDER as MODEL
@@ -70,6 +70,8 @@ class Session:
         When the time budget began, on the clock of `time.monotonic`.
     missing : sequence of str
         Why some tables are left out, for the records.
+    own_memory : OwnMemory, optional
+        The limit on this process.
     """
 
     def __init__(
@@ -82,8 +84,9 @@ class Session:
         command: str,
         started: float,
         missing: Sequence[str] = (),
+        own_memory: OwnMemory | None = None,
     ) -> None:
-        self._missing = missing
+        self._missing, self._own_memory = missing, own_memory or OwnMemory(None)
         self._experiments, self._settings, self._registry = experiments, settings, registry
         self._store, self._progress = store, progress
         self._command, self._started, self._mode = command, started, experiments[0].mode
@@ -108,6 +111,7 @@ class Session:
                 seconds = calibration_seconds(n_rows, len(table.algorithms))
                 deadline -= min(seconds, _MAX_CALIBRATION_SHARE * budget)
         with self._executor(scratch, deadline - explaining) as executor:
+            executor.own_memory = self._own_memory
             for experiment in self._experiments:
                 executor.share(experiment.data_key, experiment.data)
             deadline += search.warm_up(executor, deadline - explaining)  # compiling is not counted

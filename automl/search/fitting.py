@@ -58,7 +58,8 @@ class Fitter:
         began, stopwatch = time.monotonic(), Stopwatch()
         context = FitContext(seed, self.worker.threads, began + seconds)
         what = f"fitting {self.algorithm.name} with {self.params}"
-        with self.worker.watchdog(what, self.fit_timeout), stopwatch.running():
+        caching = self.worker.cache_limit.fitting()
+        with self.worker.watchdog(what, self.fit_timeout), caching, stopwatch.running():
             model = self.algorithm.fit(train, valid, params, context)
         self.fit_seconds += stopwatch.seconds
         if time.monotonic() - began > USED_UP_SHARE * seconds:

@@ -90,10 +90,15 @@ class Scheduler:
         for first, *_ in self._siblings.values():
             self._drop_if_failing(first)
 
-    def run(self, deadline: float) -> None:
+    def run(self, deadline: float, after_job: Callable[[], None] = lambda: None) -> None:
         """Run until every study has ended, or until `deadline` on the clock of `time.monotonic`."""
+
+        def tick() -> None:
+            after_job()
+            self._progress.update(self._measure)
+
         self._deadline = deadline
-        self._executor.drive(self._next_submission, lambda: self._progress.update(self._measure))
+        self._executor.drive(self._next_submission, tick)
 
     def fail(self, study: Study, failure: Failure) -> None:
         """End a study whose algorithm cannot even start."""

@@ -56,6 +56,7 @@ class Search:
         self.groups: dict[tuple[str, int], dict[str, Study]] = defaultdict(dict)
         self._ensembles: dict[tuple[str, int], _StoredEnsemble] = {}
         self._study_ensembles: list[_StoredEnsemble] = []
+        self._n_final_trials = 0
         self._resume()
 
     @property
@@ -116,7 +117,8 @@ class Search:
                     f"{plan.name}: {what} changed since the last run in this folder, whose "
                     f"trials of {', '.join(names)} are kept but not reused."
                 )
-        if reused := len(self.trials()):
+        self._is_resumed = bool(reused := len(self.trials()))
+        if reused:
             self.progress.say(f"Resuming: {reused:,} finished trials are reused.")
         if again:
             self.progress.say(
@@ -179,11 +181,29 @@ class Search:
             _MAX_STUDY_ENSEMBLE_SHARE * max(deadline - time.monotonic(), 0) * executor.slots,
         )
         scheduler = Scheduler(self.studies, self.store, executor, self.progress)
-        scheduler.run(deadline - (selecting + for_studies) / executor.slots)
+        forget = partial(self._forget_outranked_models, deadline < math.inf)
+        scheduler.run(deadline - (selecting + for_studies) / executor.slots, forget)
         ensembles = [(plan, split, ENSEMBLE) for plan, split in places]
         ensembles += [(study.plan, study.split, study.name) for study in tuned]
         submissions = (self._ensemble_submission(*each, deadline) for each in ensembles)
         executor.run_all(filter(None, submissions))
+
+    def _forget_outranked_models(self, is_timed: bool) -> None:
+        """Drop the models that are neither a study's best nor candidates for the ensemble.
+
+        Later trials can only push a trial further down, so it can never be chosen.
+        """
+        plan = self.plans[0]
+        studies = self.groups[plan.name, ALL_ROWS].values() if plan.mode.has_final_model else ()
+        if (n_trials := sum(len(study.trials) for study in studies)) == self._n_final_trials:
+            return
+        self._n_final_trials, kept = n_trials, []
+        if ENSEMBLE in plan.record.algorithms:
+            # Under a budget, a trial whose model an earlier run deleted makes room for the next.
+            kept = self._candidates(studies, needs_model=is_timed and self._is_resumed)
+        kept += filter(None, (study.best for study in studies))
+        for study in studies:
+            self.store.keep_models(study.key, {t.number for t in kept if t.algorithm == study.name})
 
     def _ensemble_submission(
         self, plan: SearchPlan, split: int, name: str, deadline: float

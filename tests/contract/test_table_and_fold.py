@@ -1,4 +1,6 @@
 import time
+import weakref
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -6,7 +8,7 @@ from scipy import sparse
 
 from automl import Column, Fold, Table
 from automl.contract import table as cells
-from automl.contract.fold import Stopwatch
+from automl.contract.fold import CacheLimit, Stopwatch
 
 MATRIX = np.array([[1, 0], [2.5, 1], [np.nan, 0], [0, np.nan], [7, 1]])
 COLUMNS = (Column("size"), Column("colour", ("red", "blue")))
@@ -54,3 +56,37 @@ def test_held_out_rows_keep_class_shares_and_spare_rare_classes():
     target = np.repeat([0, 1, 2], [70, 30, 2]).astype(np.int32)
     fold = Fold(Table.from_array(np.zeros((102, 1))), target, "multiclass", 3)
     assert np.bincount(target[fold.held_out_rows(seed=0)], minlength=3).tolist() == [7, 3, 0]
+
+
+class TestCacheLimit:
+    @pytest.fixture(autouse=True)
+    def setup(self):
+        self.made, self.limit = [], CacheLimit(2500)
+        self.fold = Fold(Table.from_array(np.zeros((500, 2))), np.zeros(500), "regression")
+
+    def fit(self, keys, make=lambda: np.zeros(1000, np.uint8)):
+        with self.limit.fitting():
+            return [self.fold.cached(k, lambda k=k: self.made.append(k) or make()) for k in keys]
+
+    def test_the_least_recently_used_value_is_freed_and_made_again(self):
+        b = weakref.ref(self.fit("b")[0])
+        for key in "abac":
+            self.fit(key)
+        assert b() is None
+        for key in "acb":
+            self.fit(key)
+        assert "".join(self.made) == "bacb"
+
+    def test_a_fit_keeps_all_that_it_uses(self):
+        self.fit("abcdabcd")
+        assert "".join(self.made) == "abcd"
+
+    def test_arrays_count_inside_objects_and_behind_views(self):
+        for key in "aba":
+            self.fit(key, lambda: SimpleNamespace(parts=[{"x": np.zeros(200)[:1]}]))
+        assert "".join(self.made) == "aba"
+
+    def test_the_folds_own_arrays_do_not_count(self):
+        for key in "aba":
+            self.fit(key, lambda: (self.fold, self.fold.table.dense()[:, 0], np.zeros(1)))
+        assert "".join(self.made) == "ab"
