@@ -203,7 +203,11 @@ class Objective:
         if (quantile := self.estimated_quantile) is None:
             return float(np.average(target, weights=weights))
         if weights is None:
-            return float(np.quantile(target, quantile, method="averaged_inverted_cdf"))
+            position = quantile * len(target)
+            rank = min(int(position), len(target) - 1)
+            ordered = np.partition(target, rank)  # several times as fast as np.quantile
+            high = float(ordered[rank])
+            return high - (high - float(ordered[:rank].max())) / 2 if position == rank else high
         order = np.argsort(target)
         below = np.cumsum(weights[order])
         ends = [np.searchsorted(below, quantile * below[-1], side) for side in ("left", "right")]

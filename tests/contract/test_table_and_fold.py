@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
-from automl import Column, Fold, Table
+from automl import Column, Fold, Objective, Table
 from automl.contract import table as cells
 from automl.contract.fold import CacheLimit, Stopwatch
 
@@ -90,3 +90,11 @@ class TestCacheLimit:
         for key in "aba":
             self.fit(key, lambda: (self.fold, self.fold.table.dense()[:, 0], np.zeros(1)))
         assert "".join(self.made) == "ab"
+
+
+@pytest.mark.parametrize("quantile", [0.001, 0.25, 0.5, 0.9])
+def test_the_best_constant_is_numpys_quantile(quantile):
+    objective, rng = Objective("quantile", quantile), np.random.default_rng(0)
+    for target in map(rng.standard_normal, range(1, 41)):
+        expected = np.quantile(target, quantile, method="averaged_inverted_cdf")
+        assert objective.best_constant(target, None) == expected

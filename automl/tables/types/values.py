@@ -34,6 +34,8 @@ DURATION = "duration"
 _MAX_ROWS_AS_OBJECTS, _MAX_COPIED_VALUES = 16, 1 << 18
 #: The dtypes whose arrays are `Values` as they are.
 _PLAIN_NUMBERS = np.typecodes["AllInteger"] + "fd"
+#: Selecting columns by position takes as long as making this many Series in turn.
+_SERIES_PER_SELECTION = 5
 _COUNTED_AT_ONCE = 1 << 17
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
 _THREE_DECIMALS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -120,18 +122,29 @@ def frame_values(frame: Any, dtypes: Sequence[Any] | None = None) -> Iterator[Va
     and so are neighbouring columns of one numeric dtype, as long as that could copy only little.
     """
     n_rows, stop, objects = len(frame), 0, None
-    for dtype, run in itertools.groupby(frame.dtypes.tolist() if dtypes is None else dtypes):
-        start, stop = stop, stop + len(list(run))
+    groups = itertools.groupby(frame.dtypes.tolist() if dtypes is None else dtypes, _dtype_key)
+    runs = [(first, 1 + len(others)) for _, (first, *others) in groups]
+    if n_rows > _MAX_ROWS_AS_OBJECTS and frame.shape[1] <= _SERIES_PER_SELECTION * len(runs):
+        yield from (as_values(column) for _, column in frame.items())
+        return
+    for dtype, length in runs:
+        start, stop = stop, stop + length
         is_numeric = isinstance(dtype, np.dtype) and dtype.char in _PLAIN_NUMBERS
         if n_rows <= _MAX_ROWS_AS_OBJECTS and (is_numeric or _is_arrow_text(dtype)):
             objects = frame.to_numpy(object).T if objects is None else objects
             cells = objects[start:stop]
             yield from cells.astype(dtype, order="C") if is_numeric else map(_from_strings, cells)
         elif is_numeric and stop - start > 3 and n_rows * (stop - start) <= _MAX_COPIED_VALUES:
-            yield from frame.iloc(axis=1)[start:stop].to_numpy().T
+            # A slice would also build a hash table of the columns' names.
+            yield from frame.take(np.arange(start, stop), axis=1).to_numpy().T
         else:
             columns = (frame.iloc(axis=1)[place] for place in range(start, stop))
             yield from (cells.to_numpy() if is_numeric else as_values(cells) for cells in columns)
+
+
+def _dtype_key(dtype: Any) -> Any:
+    """A key that groups equal dtypes. Comparing a categorical one would print all its levels."""
+    return () if hasattr(dtype, "categories") else (dtype.kind, dtype)
 
 
 def _is_arrow_text(dtype: Any) -> bool:

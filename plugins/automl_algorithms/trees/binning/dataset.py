@@ -110,8 +110,11 @@ def _target_units(train: automl.Fold) -> tuple[float, float]:
         target, weights = target[weights > 0], weights[weights > 0]
     low, high, step = float(target.min()), float(target.max()), len(target) // 1024 + 1
     # The median, unlike the mean, leaves ordinary rows their precision beside a huge outlier.
-    sampled = None if weights is None else weights[::step]
-    middle = float(np.quantile(target[::step], 0.5, weights=sampled, method="inverted_cdf"))
+    sample = target[::step]
+    if weights is None:
+        middle = float(np.sort(sample)[(len(sample) - 1) // 2])
+    else:
+        middle = float(np.quantile(sample, 0.5, weights=weights[::step], method="inverted_cdf"))
     return middle, _power_of_two_above(max(high - middle, middle - low))
 
 
