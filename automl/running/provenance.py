@@ -37,6 +37,7 @@ def fingerprints(problem: Problem, plan: SearchPlan, inner_folds: int) -> dict[s
     ]
     # Inferred groups also keep identical rows together.
     folds += ["inferred"] * problem.groups_inferred
+    folds += filter(None, [problem.duplicates])
     if problem.given_splits:  # all of them, so that running more of them reuses the trials
         folds += _bytes_digest([problem.given_splits.roles])
     texts = [array for corpus in corpora_of(data.table).values() for array in corpus.counts]

@@ -13,12 +13,22 @@ from automl._utils.text import counted, listed
 from automl.contract.extensions import Metric
 from automl.errors import InputError
 from automl.preprocessing.ngrams import corpora_of
-from automl.splits.detection import MIN_ROWS, candidates, detect_dates, detect_ids, times_of
+from automl.splits.detection import (
+    MIN_ROWS,
+    candidates,
+    crossed_ids,
+    detect_dates,
+    detect_ids,
+    probe_duplicates,
+    times_of,
+)
+from automl.splits.duplicates import classify_duplicates, first_duplicates
 from automl.splits.probe import OptimisticSplit
-from automl.tables.checks.column_filters import entity_numbers, merge_groups
+from automl.splits.splitter import is_on_both_sides
+from automl.tables.checks.column_filters import INDIVIDUAL_NAME, entity_numbers, merge_groups
 from automl.tables.checks.leaks import leaking_columns
 from automl.tables.options import Note
-from automl.tables.problem import TEST, TRAIN, GivenSplits, Problem
+from automl.tables.problem import TEST, TRAIN, Duplicates, GivenSplits, Problem
 from automl.tables.types.fields import CategoricalField, NumericField, TextField, label_counts
 
 #: Rows with no date are only trained on, so they must fit into the earliest third.
@@ -27,12 +37,13 @@ _MAX_BLANK_DATES = 0.25
 
 @dataclass(frozen=True)
 class SplitChoice:
-    """The columns that shape the folds although no option names them. Empty for random folds."""
+    """What shapes the folds although no option names it. Empty for plain random folds."""
 
     groups: Sequence[str] = ()
     time: str | None = None
     #: Ids that stay features, and are read as categories although they are numbers.
     categorical: Sequence[str] = ()
+    duplicates: Duplicates | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +58,7 @@ class Wording:
 def choose_split(
     problem: Problem, metric: Metric, wording: Wording, check: Callable[[Problem], object]
 ) -> tuple[SplitChoice, Problem]:
-    """Probe a table's ids and dates, and choose random, grouped or time-ordered folds.
+    """Probe a table's ids, dates and duplicates, and choose random, grouped or time-ordered folds.
 
     Parameters
     ----------
@@ -64,13 +75,41 @@ def choose_split(
     problem : Problem
         With the chosen groups or times, and notes on them.
     """
-    if problem.groups is not None or problem.times is not None or problem.table.n_rows < MIN_ROWS:
-        return SplitChoice(), apply_choice(problem, SplitChoice())
+    choice, notes = SplitChoice(), []
+    is_open = problem.groups is None and problem.times is None
+    if is_open and problem.table.n_rows >= MIN_ROWS:
+        choice, problem, notes = _choose_columns(problem, metric, wording, check)
+    # Under groups or times, identical rows are kept together or only counted, whatever their kind.
+    if problem.given_splits or (is_open and not (choice.groups or choice.time)):
+        first = first_duplicates(problem.table)
+        choice = replace(choice, duplicates=_kind_of_duplicates(problem, first))
+        if choice.duplicates == "recurring" and (found := probe_duplicates(problem, first, metric)):
+            notes.append(_duplicates_note(problem, found, metric))
+    leaks = [note for note in problem.notes if note in problem.leaks.values()]
+    others = [note for note in problem.notes if note not in leaks]
+    return choice, apply_choice(replace(problem, notes=(*leaks, *notes, *others)), choice)
+
+
+def _kind_of_duplicates(problem: Problem, first: np.ndarray) -> Duplicates | None:
+    """Tuning mimics scoring, so given splits decide."""
+    if given := problem.given_splits:
+        return "given" if is_on_both_sides(first, given.roles[0]) else None
+    return classify_duplicates(problem, first)
+
+
+def _choose_columns(
+    problem: Problem, metric: Metric, wording: Wording, check: Callable[[Problem], object]
+) -> tuple[SplitChoice, Problem, list[Note]]:
     columns = candidates(problem)
     ids = list(detect_ids(problem, columns, metric))
     names = [found.column for found in ids]
     date = next(detect_dates(problem, columns, names, metric), None)
     problem = _without_false_leaks(problem, names, date)
+    if crossed := crossed_ids(problem, columns, names):
+        # No one id gives the unit of a new row, unless it is named as an individual.
+        individuals = [found for found in ids if INDIVIDUAL_NAME.fullmatch(found.column)]
+        ids = individuals or [replace(found, is_ambiguous=True) for found in ids[:1]]
+        names = list(dict.fromkeys([*names, *crossed]))
     choice, obstacle = SplitChoice(categorical=names), ""
     # Folds that go forward meet new ids as often as the future will, so they come first.
     blocked = [replace(choice, time=date.column)] if date else []
@@ -85,11 +124,12 @@ def choose_split(
             choice = attempt
             break
     notes = [_id_note(problem, found, choice, metric, wording, obstacle) for found in ids]
+    if coded := [repr(n) for n in crossed if n in choice.categorical and _is_plain(problem, n)]:
+        text = f"The table is mostly ids, so the numbers of {listed(coded)} are read as categories."
+        notes.append(Note(f"{text} --type keeps a column numeric."))
     if date:
         notes.insert(0, _date_note(problem, date, choice, metric, wording, obstacle))
-    leaks = [note for note in problem.notes if note in problem.leaks.values()]
-    others = [note for note in problem.notes if note not in leaks]
-    return choice, apply_choice(replace(problem, notes=(*leaks, *notes, *others)), choice)
+    return choice, problem, notes
 
 
 def apply_choice(problem: Problem, choice: SplitChoice) -> Problem:
@@ -122,7 +162,7 @@ def apply_choice(problem: Problem, choice: SplitChoice) -> Problem:
         problem = replace(problem, times=times, notes=(*problem.notes, note))
     if (choice.groups or choice.categorical) and problem.schema.named:
         problem = _with_ids_read(problem, choice)
-    return replace(problem, raw={}, dates={})
+    return replace(problem, duplicates=choice.duplicates, raw={}, dates={})
 
 
 def _goes_forward(given: GivenSplits | None) -> bool:
@@ -171,8 +211,7 @@ def _with_ids_read(problem: Problem, choice: SplitChoice) -> Problem:
             if not isinstance(field, TextField):
                 continue
             field, features = replace(field, levels=()), features[-1:]  # new groups share its words
-        is_plain = isinstance(field, NumericField) and not (field.format.unit or field.units)
-        if name in choice.categorical and is_plain and name not in problem.typed:
+        if name in choice.categorical and _is_plain(problem, name):
             with suppress(InputError):  # too many levels
                 field = CategoricalField.of_labels(name, label_counts(problem.raw[name]))
                 features = field.read(problem.raw[name])
@@ -183,6 +222,13 @@ def _with_ids_read(problem: Problem, choice: SplitChoice) -> Problem:
     schema = replace(schema, fields=tuple(fields))
     table = schema.table(arrays, corpora_of(problem.table).values())
     return replace(problem, schema=schema, table=table)
+
+
+def _is_plain(problem: Problem, name: str) -> bool:
+    """Whether a named column is read as numbers with no unit, and nobody asked for that."""
+    field = next(field for field in problem.schema.fields if field.name == name)
+    is_plain = isinstance(field, NumericField) and not (field.format.unit or field.units)
+    return is_plain and problem.schema.named and name not in problem.typed
 
 
 def _without_false_leaks(
@@ -238,6 +284,15 @@ def _date_note(
     return Note(
         f"The scores are for later rows: the folds go forward in time by {name}. {figures} "
         f"If you will predict within the table's own period, use {wording.random}.{blank}",
+        "warning",
+    )
+
+
+def _duplicates_note(problem: Problem, found: OptimisticSplit, metric: Metric) -> Note:
+    figures = _figures(problem, found, metric, "for unseen rows", "with the repeats")
+    return Note(
+        f"The scores are for new rows that repeat known ones as often as the table's do. {figures} "
+        "If the identical rows are copies, remove them from the table.",
         "warning",
     )
 

@@ -26,6 +26,7 @@ from automl.splits.probe import (
     explained_share,
     group_sums,
     one_hot,
+    sample_groups,
     spline,
     standardised,
     subsample,
@@ -33,6 +34,7 @@ from automl.splits.probe import (
 )
 from automl.tables.checks.column_filters import (
     INDIVIDUAL_NAME,
+    PLACE_NAME,
     TIME_NAME,
     entity_numbers,
     has_entity_name,
@@ -48,6 +50,11 @@ _MIN_WORD_GROUPS = 10
 #: Up to this count, codes and names that end in "id" are as usual for a category.
 _MAX_CODED_LEVELS = 35
 _MAX_SCREENED_COLUMNS, _MAX_ID_CANDIDATES = 100, 5
+#: A table of ids has this many columns with many nominal levels, and this share of all its columns.
+_MIN_CROSSED_IDS, _MIN_SHARE_OF_IDS = 3, 0.6
+_MAX_COUNTED_ROWS = 50_000
+#: A commoner number is a measurement's usual value, or its 0.
+_MAX_SHARE_OF_CODE = 0.25
 _SMALL_GROUP_ROWS, _SAMPLED_GROUP_ROWS = 10, 40
 #: One word with a digit, such as S17 or a UUID, or a word and a number. Not a range, such as 20-29.
 _CODE = re.compile(r"(?!\d{1,3}-\d{1,3}$)(?=.*\d)[\w#:/@-]+|[^\W\d]+ #?\d+|\S+@\S+")
@@ -107,9 +114,14 @@ def _candidate(
     if is_numeric := isinstance(cells, np.ndarray):
         if _has_fractions(cells):
             return None
-        groups = np.unique(cells, return_inverse=True)[1]
+        levels, groups, sizes = np.unique(cells, return_inverse=True, return_counts=True)
+        known = np.isfinite(levels)
         has_codes = not (
-            TIME_NAME.search(name) or groups.max() < 2 or _is_measured(groups, targets)
+            TIME_NAME.search(name)
+            or groups.max() < 2
+            or sizes[known].max() > _MAX_SHARE_OF_CODE * sizes[known].sum()
+            or _is_heaped(levels[known], sizes[known])
+            or _is_measured(groups, targets)
         )
     else:
         groups = cells.codes.astype(np.intp) + 1
@@ -128,6 +140,14 @@ def _has_fractions(numbers: np.ndarray) -> bool:
     return numbers.dtype.kind == "f" and bool((numbers > np.floor(numbers)).any())
 
 
+def _is_heaped(levels: np.ndarray, sizes: np.ndarray) -> bool:
+    """Whether round numbers are far commoner than the rest, as where people write down amounts."""
+    is_round = levels % 5 == 0
+    if is_round.all() or np.count_nonzero(is_round) < _MIN_GROUPS:
+        return False
+    return bool(np.median(sizes[is_round]) > 2 * np.median(sizes[~is_round]))
+
+
 def _is_measured(groups: np.ndarray, targets: np.ndarray) -> bool:
     """Whether neighbouring values have like targets, or are alike in how common they are."""
     sizes = np.bincount(groups)[:, None]
@@ -142,6 +162,48 @@ def _is_smooth(series: np.ndarray) -> bool:
     series = series - series.mean(axis=0)
     noise = 2.5 / np.sqrt(len(series) + 15)
     return bool((series[1:] * series[:-1]).sum() > max(noise, 0.1) * (series**2).sum())
+
+
+def crossed_ids(problem: Problem, columns: Sequence[Candidate], ids: Collection[str]) -> list[str]:
+    """The columns of a table that consists mostly of ids, or nothing for any other table.
+
+    A row of such a table links things, as a request does a resource and a manager, and is no
+    measurement of any one of them. `ids` are those that the probe found.
+    """
+    inputs = set(problem.schema.inputs)
+    columns = [column for column in columns if column.name in inputs]
+    needed = max(_MIN_CROSSED_IDS, _MIN_SHARE_OF_IDS * len(inputs))
+    if len(columns) < needed:
+        return []
+    rows = np.arange(0, problem.table.n_rows, problem.table.n_rows // _MAX_COUNTED_ROWS + 1)
+    nominal = [c for c in columns if _is_nominal(c, take(c.values, rows), c.name in ids)]
+    large = sorted(
+        (c for c in nominal if c.n_groups > _MAX_CODED_LEVELS), key=lambda c: -c.n_groups
+    )
+    if len(nominal) < needed or len(large) < 2:
+        return []
+    # If all the others follow from the finest, they are one individual's traits.
+    finest, *others = (factorize(take(c.values, rows)).codes.astype(np.intp) + 1 for c in large)
+    if all(_is_constant_within(other, finest) for other in others):
+        return []
+    return [column.name for column in nominal]
+
+
+def _is_nominal(column: Candidate, cells: Values, is_id: bool) -> bool:
+    """Whether it has many levels in no order. Of codes, some are far commoner than the next."""
+    if not isinstance(cells, np.ndarray):
+        return bool(np.count_nonzero(factorize(cells).counts()) > _MAX_CODED_LEVELS)
+    levels, sizes = np.unique(cells[np.isfinite(cells)], return_counts=True)
+    if len(levels) <= _MAX_CODED_LEVELS:
+        return False
+    if column.is_named or is_id:
+        return True
+    commonest = np.argsort(-sizes, kind="stable")[:20]
+    are_round = (levels[commonest] % 5 == 0).mean() > 0.6
+    if are_round or TIME_NAME.search(column.name):
+        return False
+    sizes = sizes.clip(max=sizes[commonest[2]])  # a measurement too may have a common 0
+    return bool(sizes[1:] @ sizes[:-1] < 0.6 * sizes @ (sizes - 1))
 
 
 def detect_ids(
@@ -229,9 +291,11 @@ def _probe_id(
         or column.n_groups > _MAX_CODED_LEVELS
         or INDIVIDUAL_NAME.fullmatch(column.name)
     )
-    return OptimisticSplit(
-        column.name, *scores, len(rows), is_ambiguous=not (is_sure and has_signs)
-    )
+    # New rows come from the same places, and have the levels of a declared category.
+    is_declared = getattr(column.values, "declared", False) and not column.is_named
+    is_category = PLACE_NAME.search(column.name) or (is_declared and not is_recognised)
+    is_ambiguous = bool(is_category or not (is_sure and has_signs))
+    return OptimisticSplit(column.name, *scores, len(rows), is_ambiguous)
 
 
 def _is_recognised(probe: Probe, groups: np.ndarray) -> bool:
@@ -249,6 +313,24 @@ def _is_recognised(probe: Probe, groups: np.ndarray) -> bool:
     test, train = np.split(order, [min(200, len(order) // 5)])
     nearest = Neighbours(telling).nearest(train, test, 1)[:, 0]
     return bool((groups[nearest] == groups[test]).mean() >= 0.5)
+
+
+@one_blas_thread()
+def probe_duplicates(problem: Problem, first: np.ndarray, metric: Metric) -> OptimisticSplit | None:
+    """The scores with identical rows on both sides and on one, if they clearly differ."""
+    rows = sample_groups(problem, np.arange(len(first)), first, _SAMPLED_GROUP_ROWS)
+    sets = np.unique(first[rows], return_inverse=True)[1]
+    if sets.max(initial=0) < MIN_ROWS:
+        return None
+    probe = Probe(problem, rows, ())
+    local: list[LocalModel] = [GroupMeans(sets)]
+    local += [Neighbours(probe.coordinates)] if probe.coordinates else []
+    both = Folds.at_random(len(rows)), Folds.at_random(len(rows), sets)
+    known, new = (probe.stack(f, probe.members(f, probe.additive(f), local)) for f in both)
+    if not probe.is_better(known, new):
+        return None
+    scores = probe.score(metric, both[0], known), probe.score(metric, both[1], new)
+    return OptimisticSplit("", *scores, len(rows))
 
 
 def times_of(problem: Problem, name: str) -> np.ndarray:

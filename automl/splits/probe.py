@@ -15,7 +15,7 @@ from automl.contract.extensions import Metric
 from automl.contract.objective import MIN_SHARE_WITHOUT_LINK
 from automl.preprocessing.ngrams import corpora_of
 from automl.splits.assignment import Units, cut_by_time
-from automl.splits.duplicates import first_duplicates, max_kept_together
+from automl.splits.duplicates import first_duplicates, kept_together
 from automl.tables.problem import Problem
 
 MAX_ROWS = 4_000
@@ -55,23 +55,26 @@ class Folds:
                 yield np.flatnonzero(train), np.flatnonzero(self.numbers == fold)
 
 
-def subsample(
-    problem: Problem, rows: np.ndarray, groups: np.ndarray | None = None, group_size: int = 0
+def subsample(problem: Problem, rows: np.ndarray, groups: np.ndarray, size: int) -> np.ndarray:
+    """As `sample_groups`, less the duplicates, so that no id or date is blamed for their effect."""
+    rows = sample_groups(problem, rows, groups, size)
+    first = first_duplicates(problem.table.take(rows))
+    return rows[~kept_together(first) | (first == np.arange(len(rows)))]
+
+
+def sample_groups(
+    problem: Problem, rows: np.ndarray, groups: np.ndarray, group_size: int
 ) -> np.ndarray:
     """About `MAX_ROWS` of `rows`: whole groups, or some `group_size` rows of each large one."""
     generator = np.random.default_rng(0)
     if problem.weights is not None:
         rows = rows[problem.weights[rows] > 0]
     if (share := MAX_ROWS / max(len(rows), 1)) < 1:
-        if groups is not None:
-            sizes = np.bincount(groups[rows])
-            within = np.clip(group_size * np.count_nonzero(sizes) / len(rows), share, 1)
-            rows = rows[(generator.random(len(sizes)) < share / within)[groups[rows]]]
+        sizes = np.bincount(groups[rows])
+        within = np.clip(group_size * np.count_nonzero(sizes) / len(rows), share, 1)
+        rows = rows[(generator.random(len(sizes)) < share / within)[groups[rows]]]
         rows = np.sort(generator.choice(rows, min(len(rows), MAX_ROWS), replace=False))
-    # Random folds keep small sets of duplicates together, so those cannot bias the score.
-    first = first_duplicates(problem.table.take(rows))
-    is_common = np.bincount(first)[first] > max_kept_together(len(rows))
-    return rows[is_common | (first == np.arange(len(rows)))]
+    return rows
 
 
 def target_matrix(problem: Problem, rows: np.ndarray) -> np.ndarray:

@@ -15,7 +15,7 @@ from automl.contract.extensions import Metric
 from automl.errors import InputError
 from automl.splits import ALL_ROWS
 from automl.splits.assignment import EARLIEST, Units, cut_by_time, cut_by_time_and_class
-from automl.splits.duplicates import MAX_SHARE_KEPT_TOGETHER, first_duplicates, max_kept_together
+from automl.splits.duplicates import NATURAL, first_duplicates, kept_together
 from automl.tables.checks.column_filters import merge_groups
 from automl.tables.options import Note
 from automl.tables.problem import TEST, TRAIN, Problem
@@ -33,6 +33,17 @@ _SHARES_BEFORE_UNEVEN_FOLDS = (1 / 3, 1 / 2, 2 / 3, 5 / 6)
 _LEFT_OUT_SHARE = 0.02
 #: A class with fewer training rows keeps them all.
 _RARE_CLASS_ROWS = 10
+_SPLIT_AS_NEW_ROWS = (
+    "so they are split like other rows. The scores are for new rows from the same source, which "
+    "will repeat known rows about as often."
+)
+_CAUSES_OF_DUPLICATES = {
+    "pasted": "They look pasted or appended twice.",
+    "oversampled": "A class looks oversampled, so new rows may have other class shares.",
+    "coincidental": f"The columns are coarse enough to explain that, {_SPLIT_AS_NEW_ROWS}",
+    "recurring": f"They look like natural repeats, {_SPLIT_AS_NEW_ROWS}",
+    "given": "The given splits put such rows on both sides.",
+}
 
 
 @plain
@@ -217,7 +228,7 @@ def check_follows_given(problem: Problem) -> None:
 
 def _crossing(problem: Problem, roles: np.ndarray) -> str | None:
     """How a given split goes against the problem's groups or times, if it does."""
-    if problem.groups is not None and _is_on_both_sides(problem.groups, roles):
+    if problem.groups is not None and is_on_both_sides(problem.groups, roles):
         return "The given splits put rows of one group on both sides."
     if (times := problem.times) is not None:
         latest = times[roles == TRAIN].max(initial=times.min())
@@ -226,7 +237,7 @@ def _crossing(problem: Problem, roles: np.ndarray) -> str | None:
     return None
 
 
-def _is_on_both_sides(labels: np.ndarray, roles: np.ndarray) -> bool:
+def is_on_both_sides(labels: np.ndarray, roles: np.ndarray) -> bool:
     return bool(np.isin(labels[roles == TEST], labels[roles == TRAIN]).any())
 
 
@@ -402,19 +413,16 @@ class _Splitter:
         if not (n_repeats := int(np.count_nonzero(first != rows))):
             return
         text = f"The features of {counted(n_repeats, 'row')} are identical to an earlier row's."
-        given = self.problem.given_splits
-        if given and _is_on_both_sides(first, given.roles[0]):
-            text += " The given splits put such rows on both sides."
-        elif self.kind in ("random", "stratified") or self.problem.groups_inferred:
-            sizes = np.bincount(first)[first]
-            together = (sizes > 1) & (sizes <= max_kept_together(len(rows)))
+        if kind := self.problem.duplicates:
+            text += f" {_CAUSES_OF_DUPLICATES[kind]}"
+        if kind not in NATURAL and (
+            self.kind in ("random", "stratified") or self.problem.groups_inferred
+        ):
+            together = kept_together(first, kind)
             if together.any():
                 text += self._keep_together(np.where(together, first, rows))
-            if n_split := np.count_nonzero((sizes > 1) & ~together):
-                text += (
-                    f" Sets of over {MAX_SHARE_KEPT_TOGETHER:.0%} of the table"
-                    f" ({n_split:,} rows in all) are split like any other rows."
-                )
+            if n_split := np.count_nonzero((np.bincount(first)[first] > 1) & ~together):
+                text += f" Common combinations ({n_split:,} rows in all) are split like other rows."
         self.notes.append(Note(text))
 
     def _keep_together(self, sets: np.ndarray) -> str:
@@ -422,8 +430,9 @@ class _Splitter:
         if joined is None:
             return " They link too many groups to stay on one side of each split."
         self.labels = joined
-        part = "inner fold" if self.problem.given_splits else "split"
-        return f" Identical rows stay on one side of each {part}."
+        if self.problem.given_splits:
+            return " Identical rows stay on one side of each inner fold."
+        return " Identical rows stay on one side of each split, so the scores are for unseen rows."
 
 
 def _times_before(role: str) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
 
@@ -27,6 +27,11 @@ class SourceRows(NamedTuple):
     #: The raw column of groups, if one was named.
     groups: Values | None
 
+
+#: Why a table has identical rows. Copies are "pasted" or "oversampled". Natural repeats are
+#: "coincidental" if its columns are coarse, "recurring" if some rows are much commoner than others,
+#: and "given" if the user's splits put them on both sides.
+Duplicates = Literal["pasted", "oversampled", "coincidental", "recurring", "given"]
 
 #: What a row is to one given split.
 TEST, TRAIN, UNUSED = 0, 1, 2
@@ -69,6 +74,8 @@ class Problem:
     notes: tuple[Note, ...] = ()
     #: Whether `groups` come from a repeated id, and not from the user.
     groups_inferred: bool = False
+    #: None if it is not known.
+    duplicates: Duplicates | None = None
     #: By raw column, those of `notes` that name a likely leak.
     leaks: Mapping[str, Note] = field(default_factory=dict)
     #: "random" if the user asked for random folds.

@@ -45,6 +45,42 @@ def panel(seed=0, step=1.0, count=20, weeks=60, label="S{}".format):
     return pd.DataFrame({"s": list(map(label, store)), "k": when, "x": x, "y": y})
 
 
+def requests(seed=0, rows=32_769):
+    """Nine integer codes. A row links a resource to a role, whose manager gives its department."""
+    random = np.random.default_rng(seed)
+
+    def zipf(count, size, power=1.0):
+        weights = np.arange(2.0, count + 2) ** -power
+        return random.choice(count, size, p=weights / weights.sum())
+
+    n_managers, n_roles = rows // 7, rows // 3
+    rollup = zipf(177, 449, 1.3)
+    department = zipf(449, n_managers, 0.8)
+    manager, title = zipf(n_managers, n_roles, 0.4), zipf(343, n_roles, 1.2)
+    description = np.where(random.random(n_roles) < 0.5, title, zipf(2358, n_roles, 0.7))
+    role = zipf(n_roles, rows, 0.3)
+    manager, title, description = manager[role], title[role], description[role]
+    department = department[manager]
+    local = (department * 37 + zipf(12, rows)) % (rows // 3)
+    levels = {
+        "RESOURCE": np.where(random.random(rows) < 0.3, local, zipf(rows // 3, rows, 0.9)),
+        "MGR_ID": manager,
+        "ROLE_ROLLUP_1": zipf(128, 177, 0.5)[rollup[department]],
+        "ROLE_ROLLUP_2": rollup[department],
+        "ROLE_DEPTNAME": department,
+        "ROLE_TITLE": title,
+        "ROLE_FAMILY_DESC": description,
+        "ROLE_FAMILY": zipf(67, 343, 0.5)[title],
+        "ROLE_CODE": title,
+    }
+    scales = 1.0, 1.8, 0.2, 0.3, 0.6, 0.5, 0.7, 0.2, 0.0
+    effects = [random.normal(0, scale, max(rows, 2358)) for scale in scales]
+    logit = sum(effect[codes] for effect, codes in zip(effects, levels.values(), strict=True))
+    y = logit + random.logistic(size=rows)
+    frame = pd.DataFrame({k: 1000 + random.permutation(99_000)[v] for k, v in levels.items()})
+    return frame.assign(y=(y > np.quantile(y, 0.06)).astype(int)).drop_duplicates(list(levels))
+
+
 def word(number):
     return "".join("bcdfghjklm"[int(digit)] + "a" for digit in str(number))
 
@@ -63,6 +99,54 @@ def measured(seed=0, rows=1500):
     return pd.DataFrame({"k": k, "x": x, "y": 5 * np.sin(k / 5) + x + random.normal(size=rows)})
 
 
+def readings(seed=0, rows=900):
+    """A whole number that is mostly round, and whose effect follows no smooth curve."""
+    random = np.random.default_rng(seed)
+    exact = random.integers(60, 260, rows)
+    k = np.where(random.random(rows) < 0.8, exact // 5 * 5, exact)
+    x = random.normal(size=rows)
+    return pd.DataFrame({"k": k, "x": x, "y": random.normal(0, 3, 260)[k] + x})
+
+
+def coarse(seed=0, rows=800):
+    """So few combinations that rows repeat by chance."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.integers(5, size=(rows, 4)), columns=list("abcd"))
+    return frame.assign(y=(frame.a + random.normal(0, 2, rows) > 3).astype(int))
+
+
+def noise(seed=0, rows=600, decimals=1):
+    """No two rows are alike, and nothing tells of the target."""
+    random = np.random.default_rng(seed)
+    frame = pd.DataFrame(random.normal(size=(rows, 6)).round(decimals), columns=list("abcdef"))
+    return frame.assign(y=(random.random(rows) < 0.25).astype(int))
+
+
+def recurring(seed=0, decimals=1):
+    """Most rows come once, and a few again and again."""
+    frame, random = noise(seed, 900, decimals), np.random.default_rng(seed + 1)
+    counts = 1 + random.poisson(random.gamma(0.15, 2, len(frame))).clip(max=9)
+    return shuffled(frame.loc[frame.index.repeat(counts)])
+
+
+def oversampled(frame):
+    rare = frame[frame.y == 1]
+    more = rare.sample(len(frame) - 2 * len(rare), replace=True, random_state=0)
+    return shuffled(pd.concat([frame, more]))
+
+
+COPIED = {
+    "pasted twice": lambda: shuffled(pd.concat([noise()] * 2)),
+    "a short file pasted four times": lambda: pd.concat([noise(rows=60)] * 4),
+    "natural repeats pasted twice": lambda: shuffled(pd.concat([recurring()] * 2)),
+    "partly appended": lambda: pd.concat([recurring(), recurring()[:200]]),
+    "partly appended and shuffled": lambda: shuffled(pd.concat([noise(), noise()[:150]])),
+    "resampled": lambda: noise().sample(frac=1, replace=True, random_state=0),
+    "oversampled": lambda: oversampled(noise()),
+    "a rare class oversampled": lambda: oversampled(noise().assign(y=lambda f: f.index % 20 == 0)),
+    "repeats of exact measurements": lambda: recurring(decimals=6),
+    "one patient's": lambda: recurring().assign(patient_id=lambda frame: frame.index),
+}
 GROUPED = {
     "patients": patients,
     "whole numbers": lambda seed: patients(seed, label=lambda n: 1000 + 7 * n),
@@ -94,6 +178,10 @@ RANDOM = {
     "a few numbers": lambda seed: stores(seed, 8, label=int),
     "a measurement": measured,
     "bins": lambda seed: measured(seed).assign(k=lambda f: pd.cut(f.k, 25).astype(str)),
+    "round readings": readings,
+    "readings that are often 0": lambda seed: stores(seed, label=int).assign(
+        k=lambda f: f.k * (f.index % 2), y=lambda f: f.y * (f.index % 2)
+    ),
     "declared": lambda seed: measured(seed).astype({"k": "category"}),
     "an id of no effect": lambda seed: stores(seed).assign(y=lambda f: f.x + f.y.to_numpy()[::-1]),
     "a date of no effect": lambda seed: dated(lambda _, days: 0, seed),

@@ -12,6 +12,7 @@ from automl.running.experiment import settle_split
 from automl.running.settings import Settings
 from automl.search.study import RunMode
 from automl.splits.choice import SplitChoice, Wording, apply_choice
+from automl.splits.duplicates import cross_fitting_units
 from automl.splits.splitter import make_splits
 from automl.tables.loading import load_problem
 from automl.tables.options import TableOptions
@@ -86,6 +87,69 @@ def test_a_few_dozen_codes_are_ambiguous_unless_the_name_tells():
     assert problem.groups is None
     assert figures(problem.notes[0].text) == pytest.approx((10, 1), rel=0.25)
     assert settle(frame.rename(columns={"k": "Store"}))[0].groups == ["Store"]
+
+
+def test_places_and_declared_categories_are_ambiguous_unless_they_are_individuals():
+    declared = stores().astype({"k": "category"})
+    for frame in (declared, patients().rename(columns={"k": "zip_code"})):
+        _, problem = settle(frame)
+        assert problem.groups is None
+        assert "for a known one" in problem.notes[0].text
+    assert settle(declared.rename(columns={"k": "store_id"}))[0].groups == ["store_id"]
+    assert settle(patients().astype({"k": "category"}))[0].groups == ["k"]
+
+
+@pytest.mark.parametrize("dtype", ["int64", "category"])
+def test_a_table_of_ids_keeps_them_all_as_categories(dtype):
+    frame = tables.requests(rows=6000).astype(dtype)
+    _, problem = settle(frame)
+    assert problem.groups is None
+    assert [column.name for column in problem.table.columns if column.levels] == list(frame)[:-1]
+    assert "--group MGR_ID" in problem.notes[0].text
+    assert settle(frame.rename(columns={"MGR_ID": "patient"}))[0].groups == ["patient"]
+
+
+def test_an_individual_with_coded_traits_is_no_table_of_ids():
+    frame = stores(count=300, label=int)
+    traits = {
+        name: [f"{name}{n * step % 97}" for n in frame.k] for step, name in enumerate("abc", 1)
+    }
+    assert "k" in settle(frame.assign(**traits, k="P" + frame.k.map(str)))[0].groups
+
+
+def row_labels(frame):
+    return frame.groupby([name for name in frame if name != "y"]).ngroup().to_numpy()
+
+
+@pytest.mark.parametrize("kind", tables.COPIED)
+def test_copies_stay_on_one_side(kind):
+    frame = tables.COPIED[kind]()
+    _, problem = settle(frame)
+    labels = row_labels(frame)
+    assert stays_together(labels, problem)
+    assert len(set(zip(labels, cross_fitting_units(problem), strict=True))) == labels.max() + 1
+
+
+@pytest.mark.parametrize("make", [tables.coarse, tables.recurring])
+def test_natural_repeats_are_split_like_other_rows(make):
+    frame = make()
+    _, problem = settle(frame)
+    labels = row_labels(frame)
+    assert all(set(labels[train]) & set(labels[test]) for train, test in pairs(problem))
+    assert len(set(cross_fitting_units(problem))) == len(frame)
+    assert "new rows from the same source" in split(problem).notes[0].text
+
+
+def test_recurring_rows_get_both_figures():
+    unseen, with_repeats = figures(settle(tables.recurring())[1].notes[0].text)
+    assert unseen < 0.56 < 0.64 < with_repeats
+
+
+def test_an_estimator_is_not_flattered_by_an_oversampled_class():
+    frame = tables.COPIED["a rare class oversampled"]()
+    model = automl.AutoClassifier(algorithms=["random_forest"], trials=1, n_jobs=1)
+    assert model.fit(frame.drop(columns="y"), frame.y).best_score_ < 0.7
+    assert "oversampled" in str(model.notes_)
 
 
 def test_the_seed_changes_nothing():

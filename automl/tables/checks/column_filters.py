@@ -30,9 +30,13 @@ INDIVIDUAL_NAME = re.compile(
     r"(?i)(patient|subject|participant|person|customer|client|user|member|account|student|employee"
     r"|household|store|shop|device)[\W_]*(id|no|nr|nbr|num|number|code|key)?\W*"
 )
+PLACE_NAME = re.compile(
+    r"(?i)(^|[\W_])(zip|post(al)?|city|town|county|district|region|state|province|country"
+    r"|neighbou?rhood|suburb)[\W_]*(id|code|name)?\W*$"
+)
 _INDEX_NAME = re.compile(r"(?i)unnamed: \d+|__index_level_\d+__")
 #: The share of rows beyond which one set leaves the folds too uneven.
-_MAX_GROUP_SHARE = 0.1
+MAX_GROUP_SHARE = 0.1
 
 
 def label_filter(name: str, factorized: Factorized, ignore_text: bool = False) -> str | None:
@@ -144,4 +148,4 @@ def merge_groups(one: np.ndarray, other: np.ndarray) -> np.ndarray | None:
     other = other + one.max() + 1
     links = coo_array((np.ones(len(one), bool), (one, other)), shape=(other.max() + 1,) * 2)
     sets = connected_components(links, directed=False)[1][one]
-    return sets if np.bincount(sets).max() <= _MAX_GROUP_SHARE * len(sets) else None
+    return sets if np.bincount(sets).max() <= MAX_GROUP_SHARE * len(sets) else None
