@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
+from automl._utils.compression import compressed, decompressed
 from automl._utils.plain import digest, pack_arrays, to_json
 from automl.contract.algorithm import Algorithm
 from automl.contract.model import Model, ModelState
@@ -19,7 +20,8 @@ from automl.errors import InputError
 
 #: Matches what `content_name` returns.
 CONTENT_NAME = re.compile(r"automl-[0-9a-f]{32}\.safetensors")
-_VERSION = 1
+#: Version 2 may hold compressed arrays. A file that has none is still written as version 1.
+_VERSION = 2
 _ARRAY_PREFIX = "array."
 #: Where the classes that the pickles of 0.1.0 and 0.2.0 name have gone.
 _MOVED_MODULES = {
@@ -87,15 +89,17 @@ def _separate(whole: ModelState, part: ModelState) -> tuple[ModelState, ModelSta
 
 def pack_state(state: ModelState | None, pickled: bytes | None = None) -> bytes:
     """Serialise a state, a pickle, or both."""
-    header = {"version": _VERSION, "values": None if state is None else dict(state.values)}
-    entries = {"header": np.frombuffer(to_json(header).encode(), np.uint8)}
+    arrays = {}
     for name, array in state.arrays.items() if state else ():
         if (dtype := np.asarray(array).dtype).kind not in "biuf":
             raise ValueError(f"A state's arrays must hold numbers, and {name!r} holds {dtype}.")
-        entries[_ARRAY_PREFIX + name] = array
+        arrays[_ARRAY_PREFIX + name] = np.asarray(array)
     if pickled is not None:
-        entries["pickle"] = np.frombuffer(pickled, np.uint8)
-    return pack_arrays(entries)
+        arrays["pickle"] = np.frombuffer(pickled, np.uint8)
+    entries = compressed(arrays)
+    version = 1 if entries.keys() == arrays.keys() else _VERSION
+    header = {"version": version, "values": None if state is None else dict(state.values)}
+    return pack_arrays(entries | {"header": np.frombuffer(to_json(header).encode(), np.uint8)})
 
 
 def unpack_state(data: bytes) -> tuple[ModelState | None, bytes | None]:
@@ -104,6 +108,7 @@ def unpack_state(data: bytes) -> tuple[ModelState | None, bytes | None]:
         entries = safetensors.numpy.load(data)
         header = json.loads(entries.pop("header").tobytes())
         newer, values = header["version"] > _VERSION, header.get("values")
+        entries = entries if newer else decompressed(entries)
     except Exception as error:  # safetensors, NumPy and json each have errors of their own
         raise InputError(f"The model's data is damaged ({type(error).__name__}).") from error
     if newer:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from automl._utils.compression import compressed, decompressed, original_name
 from automl._utils.plain import map_file, pack_arrays, view_arrays
 from automl.errors import InputError
 from automl.models.serialization import CONTENT_NAME, content_name
@@ -49,17 +50,24 @@ class Artifacts:
             partial.replace(self.folder / name)
         return name
 
-    def write_arrays(self, arrays: Mapping[str, np.ndarray | None]) -> str:
+    def write_arrays(self, arrays: Mapping[str, np.ndarray | None], compress: bool = False) -> str:
         """Store the arrays that are not None in one file, and return its name."""
-        return self.write(pack_arrays(arrays))
+        present = {name: array for name, array in arrays.items() if array is not None}
+        return self.write(pack_arrays(compressed(present) if compress else present))
 
     def read(self, name: str) -> bytes:
         """The content of a file. It is an error if that is missing or has changed."""
         return bytes(self._content(name))
 
-    def read_arrays(self, name: str) -> dict[str, np.ndarray]:
-        """Read-only views of the arrays in a file, which is mapped if it is large."""
-        return view_arrays(self._content(name))
+    def read_arrays(self, name: str, but: str = "") -> dict[str, np.ndarray]:
+        """The arrays in a file, less those whose names start with `but`.
+
+        Those that are not compressed are read-only views of the file, which is mapped if large.
+        """
+        entries = view_arrays(self._content(name)).items()
+        return decompressed(
+            {key: a for key, a in entries if not (but and original_name(key).startswith(but))}
+        )
 
     def exists(self, name: str) -> bool:
         """Whether the artifact is in memory or on disk. Its content is not checked."""

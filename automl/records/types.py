@@ -9,12 +9,14 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from automl._utils import compression
 from automl._utils.plain import plain
 from automl.contract.extensions import Metric, score_to_error
 from automl.contract.fold import Task
 from automl.contract.objective import TargetTransform
 from automl.models.decision import MOST_PROBABLE, DecisionRule
 from automl.models.graph import ModelGraph
+from automl.records import probabilities
 from automl.records.artifacts import Artifacts
 from automl.splits import ALL_ROWS as ALL_ROWS
 from automl.tables.options import Note
@@ -23,6 +25,10 @@ from automl.tables.options import Note
 ENSEMBLE = "ensemble"
 #: The algorithm that is on every leaderboard.
 BASELINE = "baseline"
+#: Larger predictions are mapped as they are, because an ensemble reads many trials' at once.
+_MAX_COMPRESSED_BYTES = 2**23
+#: Selecting an ensemble samples the rows from here on, which errs far more than the rounding.
+_MIN_ROUNDED_ROWS = 20_000
 
 Status = Literal[
     "ok",
@@ -160,7 +166,10 @@ class TrialOutcome:
 
 
 class Predictions(NamedTuple):
-    """The content of a trial's artifact, as float32 in the units of `transform`."""
+    """The content of a trial's artifact, as float32 in the units of `transform`.
+
+    From 20,000 rows on, out-of-fold probabilities are stored with 8 significant bits.
+    """
 
     #: For the validation rows of each inner fold in turn.
     out_of_fold: np.ndarray
@@ -176,18 +185,24 @@ class Predictions(NamedTuple):
         arrays = {
             name: a.astype(np.float32, copy=False) for name, a in both.items() if a is not None
         }
+        n_bytes = sum(array.nbytes for array in arrays.values())
+        compress = compression.MIN_BYTES <= n_bytes <= _MAX_COMPRESSED_BYTES
+        for name in [name for name in arrays if compress and arrays[name].ndim == 2]:
+            is_rounded = name == "out_of_fold" and len(self.out_of_fold) >= _MIN_ROUNDED_ROWS
+            arrays |= probabilities.pack(name, arrays.pop(name), is_rounded)
         if self.decisions is not None:
             arrays["decisions"] = self.decisions.astype(np.int32)
-        return artifacts.write_arrays(arrays | {"transform": np.array(self.transform, np.float64)})
+        arrays["transform"] = np.array(self.transform, np.float64)
+        return artifacts.write_arrays(arrays, compress)
 
     @classmethod
-    def read(cls, artifacts: Artifacts, name: str) -> Predictions:
-        """Load a trial's predictions from the artifact of this name."""
-        arrays = artifacts.read_arrays(name)
+    def read(cls, artifacts: Artifacts, name: str, only_test: bool = False) -> Predictions:
+        """Load a trial's predictions. With `only_test`, `out_of_fold` is left empty."""
+        arrays = probabilities.unpack(artifacts.read_arrays(name, but="out_of_fold" * only_test))
         offset, scale, log, floor = arrays["transform"].tolist()
         transform = TargetTransform(offset, scale, bool(log), None if np.isnan(floor) else floor)
         test, decisions = arrays.get("test_predictions"), arrays.get("decisions")
-        return cls(arrays["out_of_fold"], test, transform, decisions)
+        return cls(np.empty(0) if only_test else arrays["out_of_fold"], test, transform, decisions)
 
 
 class ScoredRows(NamedTuple):
@@ -360,7 +375,7 @@ class RunRecords:
 
     def out_of_fold(self, trial: TrialRecord) -> np.ndarray | None:
         """Its predictions for `validation_rows`; fewer, if the budget ended it after some folds."""
-        stored = self._predictions(trial)
+        stored = self._predictions(trial, only_test=False)
         return None if stored is None else stored.transform.invert(stored.out_of_fold)
 
     def source_rows(self, dataset: str, numbers: np.ndarray) -> np.ndarray:
@@ -386,10 +401,10 @@ class RunRecords:
         )
         return ScoredRows(numbers, arrays["truth"][numbers], *optional)
 
-    def _predictions(self, trial: TrialRecord) -> Predictions | None:
+    def _predictions(self, trial: TrialRecord, only_test: bool = True) -> Predictions | None:
         artifacts = self.artifacts
         if artifacts and self._row_arrays(trial.dataset) and artifacts.exists(trial.predictions):
-            return Predictions.read(artifacts, trial.predictions)
+            return Predictions.read(artifacts, trial.predictions, only_test)
         return None
 
 
@@ -425,4 +440,4 @@ def write_rows(
             f"validation {split}": validation.astype(dtype),
             f"test {split}": test.astype(dtype),
         }
-    return artifacts.write_arrays(arrays)
+    return artifacts.write_arrays(arrays, compress=True)

@@ -68,7 +68,7 @@ def archive(header):
     [
         (b"", "baseline", "damaged"),
         (archive({"version": 1, "values": {}})[:-30], "baseline", "damaged"),
-        (archive({"version": 2}), "baseline", "newer"),
+        (archive({"version": 3}), "baseline", "newer"),
         (archive({"version": 1, "values": {}}), "baseline", "cannot restore"),
         (archive({"version": 1, "values": {}}), "absent", "needs the plugin"),
     ],

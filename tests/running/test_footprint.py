@@ -4,8 +4,12 @@ import numpy as np
 import pytest
 
 import automl
+from automl.contract.objective import TargetTransform
 from automl.execution import executor, resources
+from automl.models.serialization import pack_state, unpack_state
+from automl.records.artifacts import Artifacts
 from automl.records.store import Store
+from automl.records.types import Predictions
 from automl.search import search
 from tests.running.toys import line_table, scores, toy_run
 
@@ -53,3 +57,42 @@ def test_the_memory_limit_covers_the_main_process(tmp_path, monkeypatch, calls_w
     with pytest.raises(automl.InputError, match="main process needed 2,000 MB"):
         toy_run(tmp_path / "run", memory_limit="1GB")
     assert (tmp_path / "run" / "report.md").exists() == (calls_within_limit > 1)
+
+
+def test_compressed_arrays_come_back_bit_for_bit():
+    random = np.random.default_rng(0)
+    arrays = {
+        "a name with spaces": random.integers(0, 9, (20_000, 3)).T,
+        "few values": random.choice([np.nan, -0.0, 0.1, 1e30], 30_000).astype(np.float32),
+        "flags": random.random(9001) < 0.1,
+        "noise": random.integers(0, 2**63, 3000),
+        "scalar": np.array(3.0),
+        "empty": np.empty((0, 4)),
+    }
+    packed = pack_state(automl.ModelState(arrays, {}))
+    assert len(packed) < sum(array.nbytes for array in arrays.values()) / 4
+    state, _ = unpack_state(packed)
+    assert state.arrays.keys() == arrays.keys()
+    for name, array in arrays.items():
+        found = state.arrays[name]
+        assert (found.dtype, found.shape) == (array.dtype, array.shape)
+        assert found.tobytes() == array.tobytes()
+
+
+@pytest.mark.parametrize("n_classes", [2, 7])
+@pytest.mark.parametrize("n_rows", [15_000, 30_000])
+def test_only_many_out_of_fold_probabilities_are_rounded(n_rows, n_classes):
+    random, artifacts = np.random.default_rng(0), Artifacts()
+    inner, test = (
+        random.dirichlet([0.2] * n_classes, n).astype(np.float32) for n in (n_rows, n_rows // 4)
+    )
+    name = Predictions(inner, test, TargetTransform()).write(artifacts)
+    stored = Predictions.read(artifacts, name)
+    assert np.array_equal(stored.test, test)
+    assert np.array_equal(Predictions.read(artifacts, name, only_test=True).test, test)
+    assert np.array_equal(stored.out_of_fold, inner) == (n_rows < 20_000)
+    is_top = inner == inner.max(axis=1, keepdims=True)
+    np.testing.assert_allclose(stored.out_of_fold[~is_top], inner[~is_top], 2**-8, 1e-38)
+    np.testing.assert_allclose(stored.out_of_fold.sum(axis=1), 1, atol=1e-6)
+    share = len(artifacts.read(name)) / (inner.nbytes + test.nbytes)
+    assert share < (1 if n_rows < 20_000 else 0.6)

@@ -29,6 +29,8 @@ _SOFTPLUS_WIDTHS = (0.02, 0.05, 0.12, 0.3, 1.0)
 _MIN_CELL_ROWS = 200
 #: An upper estimate of the time for each pair of rows in a cell.
 _SECONDS_PER_PAIR = 4e-8
+#: From this many projected values on, a model's size matters more than its points' last bits.
+_MIN_ROUNDED_VALUES = 500_000
 
 
 def fit(
@@ -65,13 +67,14 @@ def fit(
         cell_rows = min(params["cell_rows"], max(affordable, _MIN_CELL_ROWS))
         planes, cells = build_partition(points.values, int(cell_rows))
         stride = math.ceil(cells.size / _ROWS_TO_CALIBRATE)
+        is_large = len(outputs) * points.values.shape[1] >= _MIN_ROUNDED_VALUES
         random, solutions = np.random.default_rng(context.seed), []
         for number, positions in enumerate(cells):
             cell, with_loo = points.take(positions), bool(train.n_classes) and not number % stride
             if params["exact"]:
                 solutions.append(solve_exactly(cell, hyper, with_loo))
             else:
-                inducing = inducing_points(cell.values, random)
+                inducing = inducing_points(cell.values, random, is_large)
                 solutions.append(solve_on_inducing(inducing, cell, hyper, with_loo))
     means, stored_points, coefficients, loo_predictions = zip(*solutions, strict=True)
     calibration = np.empty(0)

@@ -33,17 +33,24 @@ class Inducing(NamedTuple):
     shortfall: float
 
 
-def inducing_points(rows: np.ndarray, random: np.random.Generator) -> Inducing:
-    """Draw inducing points for the (rows, axes) projected rows of one cell."""
+def inducing_points(
+    rows: np.ndarray, random: np.random.Generator, is_rounded: bool = False
+) -> Inducing:
+    """Draw inducing points for the (rows, axes) projected rows of one cell.
+
+    With `is_rounded` they keep only the bits that matter beside their noise, and compress well.
+    """
     distinct = _distinct(rows)
     count = min(
         _MAX_POINTS_PER_ROW * len(distinct), len(rows), max(_CHEAP_POINTS, 2 * len(rows) // 3)
     )
     shortfall = max(0.0, 1 - count / (_ENOUGH_POINTS_PER_ROW * len(distinct)))
-    return Inducing(_draw(distinct, count, random), shortfall)
+    return Inducing(_draw(distinct, count, random, is_rounded), shortfall)
 
 
-def _draw(points: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+def _draw(
+    points: np.ndarray, count: int, random: np.random.Generator, is_rounded: bool
+) -> np.ndarray:
     draws = random.standard_normal((count, points.shape[1]))
     groups = _groups(points).astype(np.float64)
     if not len(groups):
@@ -62,7 +69,12 @@ def _draw(points: np.ndarray, count: int, random: np.random.Generator) -> np.nda
     radii = np.append(radii, math.sqrt(centres.var(axis=0).sum() + np.square(radii).mean()))
     centres = np.vstack([centres, centres.mean(axis=0)])
     owners = np.arange(count) % len(centres)
-    return centres[owners] + _SPREAD * radii[owners, None] * draws
+    spreads = _SPREAD * radii[owners, None]
+    drawn = centres[owners] + spreads * draws
+    if not is_rounded:
+        return drawn
+    steps = np.exp2(np.round(np.log2(spreads / math.sqrt(points.shape[1]))))
+    return np.round(drawn / steps) * steps + 0.0  # which turns -0 into 0
 
 
 def _stratified(draws: np.ndarray, random: np.random.Generator) -> np.ndarray:

@@ -26,6 +26,12 @@ from automl_algorithms.trees.binning.mapper import (
     Sources,
     iter_chunks,
 )
+from automl_algorithms.trees.compact import (
+    pack_splits,
+    split_numbers,
+    unpack_splits,
+    without_unused_edges,
+)
 from automl_algorithms.trees.forest import IN_SET, SET_BYTES, SPLIT_FIELDS, Trees
 from automl_algorithms.trees.objective import IDENTITY, LINK_NAMES, LOG
 from automl_algorithms.trees.predictor import TreePredictor
@@ -37,6 +43,10 @@ if TYPE_CHECKING:
 _TREE_VISITS_PER_CALL = 1 << 23
 _SHAP_SECONDS_PER_STEP = 2e-10
 _VOTES_PER_CALL = 1 << 20
+_MAX_ALWAYS_SHARED_EDGES = 1 << 17
+#: With more columns, a model that shares no encoder is saved with only the edges that it tests.
+_MAX_COLUMNS_WITH_ALL_EDGES = 64
+_MIN_PACKED_SPLITS = 1 << 16
 #: Format 1 has no covers, and holds the encoder's features with the others.
 FORMAT_VERSION = 2
 _HISTORY = "history_"
@@ -120,7 +130,9 @@ class TreeModel(automl.Model):
     def _encoder(self) -> BinEncoder | None:
         n_features = self.mapper.n_plain_numeric
         n_used = int(np.count_nonzero(self.trees.used_features < n_features))
-        if self.has_all_edges and sharing_pays(n_features, n_used):
+        n_edges = self.mapper.features["size"][:n_features].sum()
+        is_small = n_edges <= max(_MAX_ALWAYS_SHARED_EDGES, len(self.trees.splits))
+        if self.has_all_edges and is_small and sharing_pays(n_features, n_used):
             return BinEncoder(self.mapper.plain_numeric, self.n_columns)
         return None
 
@@ -256,7 +268,12 @@ def _save(model: TreeModel) -> automl.ModelState:
         renumbered[own] = n_shared + np.arange(len(own))
         arrays["splits"] = trees.splits.copy()
         arrays["splits"][:, 0] = renumbered[trees.splits[:, 0]]
-    arrays |= model.mapper.select(own).arrays()
+    mapper = model.mapper.select(own)
+    if not encoder and model.n_columns > _MAX_COLUMNS_WITH_ALL_EDGES:
+        mapper, arrays["splits"] = without_unused_edges(mapper, arrays["splits"])
+    if len(trees.splits) >= _MIN_PACKED_SPLITS:
+        arrays |= pack_splits(arrays.pop("splits"), arrays.pop("gains"), trees.sizes[:, 0])
+    arrays |= mapper.arrays()
     if encoder:
         arrays |= encoder.state().arrays
     arrays["starting_scores"] = model.initial_scores
@@ -293,7 +310,7 @@ def restore(state: automl.ModelState) -> TreeModel:
     try:
         model = _assemble(state)
         _check_trees(model)
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError) as error:
         raise automl.InputError(f"The saved tree model is damaged: {error}.") from None
     return model
 
@@ -318,6 +335,9 @@ def _assemble(state: automl.ModelState) -> TreeModel:
     if has_encoder:
         mapper = _read_mapper(state, ENCODER_PREFIX).followed_by(mapper)
     is_first_format = values["version"] == 1
+    if "splits" not in arrays:
+        unpacked = unpack_splits(arrays, _array(state, "sizes")[:, 0])
+        state = automl.ModelState({**arrays, **unpacked}, values)
     parts = {name: _array(state, name) for name in ("sizes", "splits", "gains", "sets", "values")}
     return TreeModel(
         mapper,
@@ -372,7 +392,7 @@ def _check_trees(model: TreeModel) -> None:
         _require(not model.is_regression or n_outputs == 1, "outputs")
 
     feature, test, leaf, left, right = trees.splits.T
-    number = np.arange(len(feature)) - np.repeat(np.cumsum(n_splits) - n_splits, n_splits)
+    number = split_numbers(n_splits)
     _require(_within(feature, len(model.mapper.features)) & _within(leaf, number + 1), "splits")
     _require(_within(test, IN_SET + np.repeat(n_sets, n_splits)), "splits")
     for below in (left, right):

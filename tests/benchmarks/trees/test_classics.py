@@ -88,7 +88,6 @@ def test_random_forest(benchmark, request, forest, name):
     peer = case.choose(ensemble.RandomForestClassifier, ensemble.RandomForestRegressor)(
         **params, random_state=0
     )
-    speedup = compare(
-        benchmark, forest, case, partial(case.ours, "random_forest", **params), peer, vote_error
-    )
+    ours = partial(case.ours, "random_forest", max_leaves=0, **params)
+    speedup = compare(benchmark, forest, case, ours, peer, vote_error)
     assert speedup >= 2

@@ -139,6 +139,7 @@ LEARNERS = {
             "max_features": None,
             "min_samples_leaf": 1,
             "max_depth": None,
+            "max_leaves": None,
             "bootstrap": True,
             "random_cuts": False,
             "max_bin": 256,
