@@ -414,3 +414,12 @@ def test_a_first_row_that_is_only_large_or_called_total_is_kept(save):
     halving = pd.DataFrame({"size": 2 ** np.arange(14, 0, -1), "other": np.arange(14) % 3 + 1})
     for frame in (firms, halving):
         assert read_table(save(frame.to_csv(index=False)), TableOptions()).n_rows == len(frame)
+
+
+@pytest.mark.usefixtures("either_reader")
+def test_a_label_far_down_that_is_not_utf_8_is_refused(save, cells_of, monkeypatch):
+    monkeypatch.setattr(delimited, "_BLOCK_BYTES", 1)
+    rows = [b"%d.5,x%d\n" % (n, n % 3) for n in range(30_000)]
+    rows[29_000] = b"1.5,caf\xe9\n"
+    with pytest.raises(InputError, match="Line 29002 is not utf-8"):
+        cells_of(save(b"".join([b"a,b\n", *rows])), encoding="utf-8")

@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -40,6 +39,8 @@ from automl.tables.types.values import (
 _DELIMITER_NAMES = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _SAMPLED_LINES, _SAMPLED_CHARACTERS = 40, 16_000
 _BLOCK_BYTES = 1 << 20
+#: Larger blocks are parsed faster, but each thread needs several, and holds one in memory.
+_MAX_BLOCK_BYTES, _MIN_BLOCKS = 1 << 22, 48
 _LARGE_BYTES = 1 << 21
 _MAX_CELL_CHARACTERS = 1 << 26
 _NUMBER = re.compile(r"[-+]?[\d.,]*\d\.?([eE][-+]?\d+)?")
@@ -154,7 +155,8 @@ class DelimitedReader(GridReader):
 
     def read_regular(self, numeric: Collection[str], decimal: str | None) -> list[Values] | None:
         # A repeated header fails the conversion only if some column holds numbers.
-        is_large = self.path.stat().st_size > _LARGE_BYTES and len(self.names) > 1 and numeric
+        size = self.path.stat().st_size
+        is_large = size > _LARGE_BYTES and len(self.names) > 1 and numeric
         is_bytewise = not self.encoding.startswith(("utf-16", "utf-32"))
         if not (is_large and is_bytewise and self.layout.data_line and self.suits_arrow):
             return None
@@ -163,15 +165,19 @@ class DelimitedReader(GridReader):
         is_numeric = [name in numeric for name in self.names]
         labels = pa.dictionary(pa.int32(), pa.string())
         types = [pa.float64() if plain else labels for plain in is_numeric]
-        options = self._arrow_options(types, 0, 4 * self.block_bytes, decimal)
-        expected_rows = int(1.2 * self.path.stat().st_size / max(self.line_length, len(self.names)))
+        block_bytes = min(size // _MIN_BLOCKS, _MAX_BLOCK_BYTES)
+        block_bytes = max(block_bytes, _BLOCK_BYTES, 4_000 * len(types))
+        options = self._arrow_options(types, 0, block_bytes + 3 * self.block_bytes, decimal)
+        options[2].check_utf8 = False  # `_unified` checks each distinct label instead
+        expected_rows = int(1.2 * size / max(self.line_length, len(self.names)))
         pa.default_memory_pool().release_unused()
         try:
             with io.BufferedReader(open_bytes(self.path)) as file:
                 skipped = [file.readline() for _ in range(self.layout.data_line - 1)]
                 if len(b"".join(skipped).splitlines()) != len(skipped):  # lines end in a bare CR
                     return None
-                columns, last_line = _read_typed(file, options, is_numeric, expected_rows)
+                blocks = _blocks(file, block_bytes)
+                columns, last_line = _read_typed(blocks, options, is_numeric, expected_rows)
         except ValueError:
             return None
         last_cells = last_line.decode(self.encoding).replace('"', "").split(self.delimiter)
@@ -249,9 +255,14 @@ def _detect_delimiter(lines: list[str]) -> str:
         return announced
     longest = _SAMPLED_CHARACTERS // _SAMPLED_LINES
     starts = [line[:longest].strip(" \r\n").replace("\0", "") for line in lines if line.strip()]
-    dialect = clevercsv.Detector().detect("\n".join(starts), ",;\t|") if starts else None
+    text, lower = "\n".join(starts), lines[len(lines) // 2 :]
+    if not (re.search(r"[;\t|]", text) or _is_spaced(lower, None)):
+        return ","
+    import clevercsv  # it takes longer to import than most files take to read
+
+    dialect = clevercsv.Detector().detect(text, ",;\t|") if starts else None
     found = dialect.delimiter if dialect else None
-    return " " if _is_spaced(lines[len(lines) // 2 :], found) else found or ","
+    return " " if _is_spaced(lower, found) else found or ","
 
 
 def _is_spaced(lines: list[str], other: str | None) -> bool:
@@ -358,18 +369,24 @@ def encoding_of(path: Path, stated: str | None) -> tuple[str, str]:
     return name, f"The encoding was guessed as {name}{example}. If that is wrong, use --encoding."
 
 
+def _blocks(file: io.BufferedReader, size: int) -> Iterator[bytearray]:
+    while count := file.readinto(block := bytearray(size)):
+        block[count:] = file.readline()
+        yield block
+
+
 def _read_typed(
-    file: io.BufferedReader, options: Sequence[Any], numeric: list[bool], expected_rows: int
+    blocks: Iterable[bytearray], options: Sequence[Any], numeric: list[bool], expected_rows: int
 ) -> tuple[list[Values], bytes]:
     """Parse blocks of whole lines on several threads. Returns the columns and the last line.
 
     Raises ValueError if the file is irregular, and so needs `GridReader.batches`.
     """
 
-    def parse(block: bytes) -> list[Any]:
+    def parse(block: bytearray) -> list[Any]:
         table = pyarrow.csv.read_csv(pa.BufferReader(block), *options)
         columns = [
-            column.to_numpy() if is_numeric else column.combine_chunks()
+            column.to_numpy() if is_numeric else _one_array(column)
             for column, is_numeric in zip(table.columns, numeric, strict=True)
         ]
         labels = [column.dictionary for column in columns if not isinstance(column, np.ndarray)]
@@ -383,22 +400,26 @@ def _read_typed(
 
     threads = min(available_cpus(), _MAX_THREADS)
     pending: deque[Future[list[Any]]] = deque()
-    columns, last = _Columns(numeric, expected_rows), b""
+    columns, last = _Columns(numeric, expected_rows), bytearray()
     with ThreadPoolExecutor(threads) as pool:
-        while block := file.read(max(_BLOCK_BYTES, 4_000 * len(numeric))):
-            last = block + file.readline()
+        for last in blocks:
             pending.append(pool.submit(parse, last))
             if len(pending) > threads + 1:
                 columns.extend(pending.popleft().result())
         while pending:
             columns.extend(pending.popleft().result())
         finished = list(pool.map(columns.finish, range(len(numeric))))
-    return finished, last.rstrip(b"\r\n").rpartition(b"\n")[2]
+    return finished, bytes(last.rstrip(b"\r\n").rpartition(b"\n")[2])
+
+
+def _one_array(column: pa.ChunkedArray) -> pa.Array:
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def _unified(blocks: list[pa.DictionaryArray]) -> pa.DictionaryArray:
     """What `combine_chunks` gives, in a fraction of its time."""
     labels = pa.concat_arrays([block.dictionary for block in blocks]).dictionary_encode()
+    labels.dictionary.validate(full=True)
     renumbering, codes = labels.indices.to_numpy(), np.empty(sum(map(len, blocks)), np.int32)
     row = 0
     for block in blocks:

@@ -8,6 +8,7 @@ import unicodedata
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -58,6 +59,10 @@ class Factorized:
         return len(self.codes)
 
     def counts(self) -> np.ndarray:
+        return self._counts.copy()
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
         counts = np.zeros(len(self.labels) + 1, np.int64)
         for start in range(0, len(self), _COUNTED_AT_ONCE):  # bincount widens what it is given
             codes = self.codes[start : start + _COUNTED_AT_ONCE].astype(np.intp)
