@@ -11,6 +11,8 @@ from .contract.extensions import Metric as Metric
 from .contract.extensions import ReportWriter as ReportWriter
 from .contract.fold import Fold as Fold
 from .contract.fold import Task as Task
+from .contract.hints import FitCost as FitCost
+from .contract.hints import SearchHints as SearchHints
 from .contract.hooks import announce_compiling as announce_compiling
 from .contract.hooks import hookimpl as hookimpl
 from .contract.model import Encoder as Encoder

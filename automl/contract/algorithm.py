@@ -9,6 +9,7 @@ from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any, Protocol, TypeVar
 
 from automl.contract.fold import TASKS, Fold, Task
+from automl.contract.hints import SearchHints
 from automl.contract.model import Model, ModelState
 from automl.contract.objective import DEFAULT_LOSSES, Loss, Objective
 
@@ -217,6 +218,8 @@ class Algorithm:
     starts_learnt_on : mapping of str to collection of str, optional
         The tables from which `starts` were learnt: each one's name, and its columns with the
         target. A report on such a table says that the tuned scores may be flattered.
+    hints : SearchHints, optional
+        Its costs and a portfolio of settings, for a time budget that is spent on one model.
 
     Examples
     --------
@@ -249,13 +252,13 @@ class Algorithm:
     starts: Sequence[Params] = ()
     refine: Callable[[Fold, Params, float], Params] | None = None
     fills_sparse: bool = False
-    # The fields above are released, with their order. A further search hint is no new field: it
-    # belongs in one optional record of hints, which the first such hint introduces.
+    # The fields above are released, with their order. A further search hint belongs in `hints`.
     _: KW_ONLY
     losses: Collection[Loss] = DEFAULT_LOSSES
     monotone_losses: Collection[Loss] = ()
     scale_target: bool = True
     starts_learnt_on: Mapping[str, Collection[str]] = field(default_factory=dict, repr=False)
+    hints: SearchHints = field(default_factory=SearchHints, repr=False)
 
     @property
     def parameter_names(self) -> list[str]:

@@ -104,7 +104,7 @@ class WorkerContext:
         self.registry, self.threads, self.watchdog = registry, threads, watchdog
         self.artifacts, self._open_data = artifacts, open_data
         self._lock = threading.Lock()
-        self._folds: dict[tuple[str, int], SplitFolds] = {}
+        self._folds: dict[tuple[str, int, float | None], SplitFolds] = {}
         self._warm: set[tuple[str, Task]] = set()
 
     def execute(self, job: Job) -> Any:
@@ -114,13 +114,16 @@ class WorkerContext:
         except (Exception, SystemExit) as error:
             return Failure.of(error)
 
-    def folds(self, data_key: str, split: int) -> SplitFolds:
-        """Only one split is kept: the scheduler stays with it, and its caches can be large."""
+    def folds(self, data_key: str, split: int, row_share: float | None = None) -> SplitFolds:
+        """Only one split is kept: the scheduler stays with it, and its caches can be large.
+
+        A `row_share` replaces that of the table's `Subsampling`.
+        """
         with self._lock:
-            if (data_key, split) not in self._folds:
+            if (key := (data_key, split, row_share)) not in self._folds:
                 self._folds.clear()
-                self._folds[data_key, split] = SplitFolds(self._open_data(data_key), split)
-            return self._folds[data_key, split]
+                self._folds[key] = SplitFolds(self._open_data(data_key).grown(row_share), split)
+            return self._folds[key]
 
     def warm_algorithm(self, name: str, task: Task) -> Algorithm:
         """Find an algorithm, and run its warm-up if this worker has not done so."""

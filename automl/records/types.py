@@ -86,7 +86,7 @@ class TrialRecord:
     threads: int = 1
     message: str = ""
     traceback: str = ""
-    #: The number of the trial whose setting this one fits more thoroughly.
+    #: The number of the trial whose setting this one fits more thoroughly, or on more rows.
     refines: int | None = None
     #: The name of the artifact that holds a finished trial's predictions.
     predictions: str = ""
@@ -96,6 +96,22 @@ class TrialRecord:
     #: Where those differ from `fold_scores`: each fold's score under a rule tuned on itself. They
     #: are known as soon as the fold is, so pruning and the sampler use them.
     pruning_scores: Sequence[float] = field(default_factory=list)
+    #: Its position in `SearchHints.portfolio`, if its setting is from there.
+    portfolio_entry: int | None = None
+    #: The share of the training rows that it learnt from, if that is more than the first sample.
+    row_share: float | None = None
+    #: On all rows: the mean of its folds' `Model.settled_params`.
+    settled_params: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def is_prunable(self) -> bool:
+        """A portfolio's setting is there for the ensemble, and a larger sample has no rival."""
+        return self.portfolio_entry is None and self.row_share is None
+
+    @property
+    def is_sampled(self) -> bool:
+        """Whether its setting is the default or the sampler's. Only a budget makes others."""
+        return self.refines is None and self.portfolio_entry is None
 
     @property
     def inner_score(self) -> float:
@@ -273,6 +289,11 @@ class DatasetRecord:
     def repeats(self) -> int:
         """The repeats of the outer folds, counting a partial one."""
         return math.ceil(len(self.split_sizes) / self.outer_folds)
+
+    @property
+    def n_outputs(self) -> int:
+        """The values that a model predicts for a row: one for each of three or more classes."""
+        return len(self.classes) if self.task == "multiclass" else 1
 
     @property
     def n_cells(self) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -30,7 +31,7 @@ from automl.search import cost_model
 from automl.search.space import SpaceChanges
 from automl.search.study import RunMode, SearchPlan
 from automl.splits.choice import SplitChoice, Wording, choose_split
-from automl.splits.folds import SearchData
+from automl.splits.folds import SearchData, Subsampling
 from automl.splits.given import with_given_splits
 from automl.splits.splitter import Splits, check_follows_given, make_given_splits, make_splits
 from automl.tables.io.opening import estimated_bytes
@@ -185,7 +186,11 @@ def settle_split(
 
 
 def _splits(
-    problem: Problem, settings: Settings, mode: RunMode, metric: Metric, is_subsampled: bool = False
+    problem: Problem,
+    settings: Settings,
+    mode: RunMode,
+    metric: Metric,
+    subsampling: Subsampling | None = None,
 ) -> Splits:
     if problem.given_splits:
         n_splits = _count_given(problem.given_splits, settings)
@@ -203,8 +208,7 @@ def _splits(
         problem,
         outer_folds=(settings.outer_folds or (5 if mode.has_final_model else 3))
         * mode.has_outer_folds,
-        # Subsampling fits only some folds, so each of them should train on more of the rows.
-        inner_folds=settings.folds * (2 if is_subsampled else 1),
+        inner_folds=cost_model.folds_to_assign(settings.folds, problem.table.n_rows, subsampling),
         repeats=settings.repeats or (3 if is_small else 1),
         seed=settings.seed,
         metric=metric,
@@ -238,16 +242,16 @@ def make_experiment(
     subsampling, notes = None, list(objective_notes(objective, learners, others, problem))
     if settings.time_budget and not mode.has_outer_folds:
         cpu_seconds = settings.time_budget * cpu_budget(settings.jobs)
-        subsampling = cost_model.subsampling(problem, settings.folds, cpu_seconds)
-    splits = _splits(problem, settings, mode, metric, subsampling is not None)
-    if subsampling:
-        notes.append(
-            Note(
-                f"The time budget is short for this table, so trials use {subsampling.folds} of "
-                f"{splits.inner_folds} folds and {subsampling.row_share:.0%} of their "
-                "training rows."
-            )
+        can_grow = not (settings.trials or settings.recipe)
+        subsampling = cost_model.subsampling(
+            problem, settings.folds, cpu_seconds, can_grow=can_grow
         )
+    splits = _splits(problem, settings, mode, metric, subsampling)
+    if subsampling:
+        used = f"{min(subsampling.folds, splits.inner_folds)} of {splits.inner_folds} folds"
+        if subsampling.row_share < 1:
+            used += f" and{' at first' * can_grow} {subsampling.row_share:.1%} of the training rows"
+        notes.append(Note(f"The time budget is short for this table, so trials use {used}."))
     notes += _estimator_notes(problem)
     record = DatasetRecord(
         name=name,
@@ -302,6 +306,7 @@ def make_experiment(
             if (timeout := spec.default_timeout)
         },
         threads=settings.threads,
+        max_bytes=settings.memory_bytes() or math.inf,
         frame_fingerprint=problem.frame.fingerprint() if problem.frame else "",
         frame_schemas=dict.fromkeys(settings.estimators, problem.frame.schema)
         if problem.frame

@@ -34,8 +34,10 @@ from automl.running import provenance
 from automl.running.experiment import Experiment, default_budget
 from automl.running.folder import RunFolder
 from automl.running.settings import Settings
+from automl.search.budget import part_way_to
 from automl.search.cost_model import held_cells
 from automl.search.final_model import FinalModels
+from automl.search.refitting import refitting_share
 from automl.search.sampling import HISTORY_LAG
 from automl.search.search import Search
 from automl.search.study import RunMode
@@ -117,9 +119,12 @@ class Session:
             deadline += search.warm_up(executor, deadline - explaining)  # compiling is not counted
             if self._mode.has_final_model:  # first, as the trials will use up a budget
                 FinalModels(search).refit_missing(executor, deadline, verify=True)
-            search.run(executor, deadline - explaining)
+            searching = 1 - refitting_share(self._experiments[0])
+            search.run(executor, part_way_to(deadline - explaining, searching))
             if self._mode.has_final_model:
                 FinalModels(search).refit_missing(executor, deadline)
+            if searching < 1 and self._budget:
+                FinalModels(search).refit_on_all_rows(executor, deadline)
             if explains and (chosen := _examined(Results(self.records(), None, self._registry))):
                 seconds = min(deadline - time.monotonic(), _MAX_IMPORTANCE_SECONDS)
                 sources = self._experiments[0].schema.sources

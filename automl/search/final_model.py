@@ -14,6 +14,7 @@ from automl.models.intervals import MAX_ROWS, Calibrator, Intervals
 from automl.records.types import ALL_ROWS, Predictions, TrialOutcome, TrialRecord
 from automl.search.estimator_trial import job_type
 from automl.search.importance import ImportanceJob
+from automl.search.refitting import Refitter
 from automl.search.search import Search
 from automl.search.study import Study
 
@@ -54,7 +55,10 @@ class FinalModels:
         executor.run_all(
             Submission(
                 job_type(study.algorithm).refit(
-                    self._plan.place(ALL_ROWS, study.name), study.name, study.trials[number].params
+                    self._plan.place(ALL_ROWS, study.name),
+                    study.name,
+                    study.trials[number].params,
+                    study.trials[number].row_share,
                 ),
                 partial(keep, study, number),
                 deadline - time.monotonic(),
@@ -62,6 +66,14 @@ class FinalModels:
             for study, number in self._needed()
             if is_missing(study, number) and deadline > time.monotonic()
         )
+
+    def refit_on_all_rows(self, executor: Executor, deadline: float) -> None:
+        """Replace the fold models of the algorithm that will predict: see `Refitter`."""
+        table = self._plan.record
+        scored = {name: trial for name, trial in self.best_trials.items() if trial.fold_scores}
+        leader = min(scored.values(), key=lambda t: table.error(t.inner_score), default=None)
+        if leader := scored.get(table.refitted, leader):
+            Refitter(leader.parts, self._studies, self._store).run(executor, deadline)
 
     def forget_unneeded(self) -> None:
         """Drop the models of all other trials from the store."""

@@ -34,7 +34,7 @@ class RunningTrial:
     """
 
     def __init__(self, job: TrialJob, dataset: DatasetRecord, n_parts: int, is_early: bool) -> None:
-        self.job, self._dataset = job, dataset
+        self.job, self._dataset, self._given = job, dataset, job
         self.outcome: TrialOutcome | None = None
         #: Whether it may run folds that it would not reach alone, because it is pruned before.
         self.is_speculative = is_early or n_parts > 0
@@ -67,9 +67,8 @@ class RunningTrial:
         if isinstance(result, TrialOutcome):
             self.outcome = result
         elif isinstance(result, Failure):
-            whole = replace(self.job, setting=None)
             self.outcome = TrialOutcome(
-                whole.record(**result.record_fields, elapsed_seconds=self._seconds)
+                self._given.record(**result.record_fields, elapsed_seconds=self._seconds)
             )
         elif isinstance(job, FoldJob) and result.folds:
             self._folds[job.start : job.stop] = result.folds

@@ -20,10 +20,10 @@ from automl.execution.context import Failure
 from automl.execution.executor import Executor, Submission
 from automl.records.store import Store
 from automl.records.types import ALL_ROWS, BASELINE, FAILURES, TrialOutcome
-from automl.search.budget import FALLBACK_LIMITS, Shares, StudyClock
+from automl.search.budget import FALLBACK_LIMITS, Assignment, Shares, StudyClock
+from automl.search.racing import Race
 from automl.search.running_trial import RunningTrial
 from automl.search.study import Study
-from automl.search.trial import Refinement, TimeLimits
 
 #: An algorithm is dropped from a table when it fails in this many of its first studies.
 _STUDIES_TO_DROP = 2
@@ -32,8 +32,8 @@ _STUDIES_TO_DROP = 2
 class _Queue(StudyClock):
     """A study's clock, with the trials that have started and are not yet stored."""
 
-    def __init__(self, study: Study) -> None:
-        super().__init__(study)
+    def __init__(self, study: Study, all_errors: list[float]) -> None:
+        super().__init__(study, all_errors)
         self.started: dict[int, RunningTrial] = {}
         #: The number of a trial that failed while it was speculative, and now runs alone.
         self.repeated: int | None = None
@@ -68,7 +68,9 @@ class Scheduler:
         self, studies: Sequence[Study], store: Store, executor: Executor, progress: Progress
     ) -> None:
         self._store, self._executor, self._progress = store, executor, progress
-        self._queues = {study: _Queue(study) for study in studies}
+        errors: list[float] = []
+        self._queues = {study: _Queue(study, errors) for study in studies}
+        self._race: Race[_Queue] | None = None
         self._deadline = math.inf
         self._siblings: dict[tuple[str, str], list[_Queue]] = defaultdict(list)
         groups: dict[tuple[str, int], _Group] = defaultdict(list)
@@ -100,6 +102,11 @@ class Scheduler:
         self._deadline = deadline
         self._executor.drive(self._next_submission, tick)
 
+    def race(self, deadline: float, after_job: Callable[[], None] = lambda: None) -> None:
+        """After `run` on a sample of one table's rows, fit the best settings on more of them."""
+        self._race = Race(list(self._queues.values()), self._executor.slots, deadline)
+        self.run(deadline, after_job)
+
     def fail(self, study: Study, failure: Failure) -> None:
         """End a study whose algorithm cannot even start."""
         while study.is_open:
@@ -116,20 +123,25 @@ class Scheduler:
         return trial.next_submission(partial(self._after_job, queue, trial))
 
     def _start_trial(self, slot: int) -> tuple[RunningTrial, _Queue] | None:
-        queue, limits, refinement = self._plan_trial(slot)
-        if queue is None:
+        if (planned := self._race.next_trial() if self._race else self._plan_trial(slot)) is None:
             return None
-        study, number = queue.study, next(queue.startable())
+        queue, (limits, setting, refinement) = planned
+        study = queue.study
+        number = next(n for n in count(len(study.trials)) if n not in queue.started)
+        study.extend(number)
         may_divide = study.n_folds > 0 and not limits.allows_partial and number != queue.repeated
         is_divided = may_divide and self._lacks_whole_trials()
         trial = RunningTrial(
-            study.job(number, limits=limits, refinement=refinement),
+            study.job(number, limits=limits, setting=setting, refinement=refinement),
             study.plan.record,
             study.n_folds * is_divided,
             is_early=number > len(study.trials),
         )
         queue.started[number] = trial
-        queue.n_running += 1
+        queue.running[number] = queue.expected
+        if setting and (entry := setting.portfolio_entry) is not None:
+            queue.running[number] = dict(queue.entries())[entry]
+            queue.untried.remove(entry)
         queue.can_refine &= refinement is None  # until it has ended well
         if is_divided:
             self._divided[trial] = queue
@@ -141,10 +153,11 @@ class Scheduler:
         numbers = (n for group in self._groups for queue in group for n in queue.startable())
         return self._executor.slots > 1 and len(list(islice(numbers, idle + 1))) <= idle
 
-    def _plan_trial(self, slot: int) -> tuple[_Queue | None, TimeLimits, Refinement | None]:
+    def _plan_trial(self, slot: int) -> tuple[_Queue, Assignment] | None:
         if self._deadline == math.inf:
             filters: list[_Filter] = [lambda q: q.is_idle, lambda q: q.can_start]
-            return self._choose(slot, filters, _longest_first), TimeLimits(), None
+            queue = self._choose(slot, filters, _longest_first)
+            return (queue, Assignment()) if queue else None
         shares = Shares(list(self._queues.values()), self._executor.slots, self._deadline)
         # Every study's default setting first, then the shares, then whatever still fits.
         filters = [
@@ -160,13 +173,16 @@ class Scheduler:
             lambda q: q.can_start and shares.fits_in_time(q),
         ]
         if queue := self._choose(slot, filters, shares.usage):
-            limits, refinement = shares.next_trial(queue)
+            assignment = shares.next_trial(queue)
+        elif queue := self._choose_fallback():
+            assignment = Assignment(FALLBACK_LIMITS)
         else:
-            queue, limits, refinement = self._choose_fallback(), FALLBACK_LIMITS, None
-        if queue and self._is_last_model_candidate(queue):
-            kill_after = limits.kill_after + queue.study.plan.fit_timeout
-            limits = limits._replace(kill_after=kill_after, allows_partial=True)
-        return queue, limits, refinement
+            return None
+        if self._is_last_model_candidate(queue):
+            kill_after = assignment.limits.kill_after + queue.study.plan.fit_timeout
+            limits = assignment.limits._replace(kill_after=kill_after, allows_partial=True)
+            assignment = assignment._replace(limits=limits)
+        return queue, assignment
 
     def _choose(
         self, slot: int, filters: Sequence[_Filter], order: Callable[[_Queue], float]
@@ -223,19 +239,20 @@ class Scheduler:
             self._conclude(queue, first, study.pruned(first.outcome))
         if not study.is_open:
             queue.started.clear()
-        queue.n_running = sum(other.outcome is None for other in queue.started.values())
+        unfinished = (n for n, other in queue.started.items() if other.outcome is None)
+        queue.running = {number: queue.running[number] for number in unfinished}
 
     def _conclude(self, queue: _Queue, trial: RunningTrial, outcome: TrialOutcome) -> None:
         """Store the study's next trial, or leave its number free for another try."""
         record, job = outcome.record, trial.job
         # Run in sequence, it might have been pruned before it failed. Trial 0 is never pruned.
-        is_final = record.status == "timeout" and job.number == 0
+        is_final = (record.status == "timeout" and job.number == 0) or not record.is_prunable
         if record.status in FAILURES and trial.is_speculative and not is_final:
             queue.repeated = job.number
             return
         if record.status != "unfinished":
             queue.can_refine |= job.refinement is not None
-        elif job.refinement is None:
+        elif job.refinement is None and record.is_prunable:
             self._expect_longer(queue, outcome)
         # An unfinished trial runs again if there is ever time, unless later ones wait for it.
         if record.status != "unfinished" or queue.started:

@@ -18,7 +18,9 @@ from automl.execution.executor import Executor, Submission
 from automl.records.store import Store, StudyIndex
 from automl.records.types import ALL_ROWS, BASELINE, ENSEMBLE, FAILURES, TrialOutcome, TrialRecord
 from automl.registry import Registry
+from automl.search.budget import part_way_to
 from automl.search.ensemble import EnsembleJob
+from automl.search.racing import FIRST_SAMPLE_SHARE
 from automl.search.scheduler import Scheduler
 from automl.search.study import SearchPlan, Study
 
@@ -27,6 +29,8 @@ _MAX_CANDIDATES = 80
 _MIN_WARM_UP_SECONDS = 15.0
 #: What one ensemble takes to select, to keep that much of a budget back.
 _ENSEMBLE_SECONDS, _ENSEMBLE_SECONDS_PER_ROW, _MAX_ENSEMBLE_SECONDS = 0.02, 1e-5, 0.3
+#: Selection uses a sample, but making its folds visits every row.
+_FOLD_SECONDS_PER_ROW = 5e-8
 #: One study has fewer candidates. And a short budget gives few studies two trials to choose from.
 _STUDY_ENSEMBLE_SPEEDUP, _MAX_STUDY_ENSEMBLE_SHARE = 4, 0.04
 #: An ensemble may end this late, which the time kept for writing absorbs.
@@ -182,7 +186,12 @@ class Search:
         )
         scheduler = Scheduler(self.studies, self.store, executor, self.progress)
         forget = partial(self._forget_outranked_models, deadline < math.inf)
-        scheduler.run(deadline - (selecting + for_studies) / executor.slots, forget)
+        trials_end = deadline - (selecting + for_studies) / executor.slots
+        if self.plans[0].data.row_share < 1 and self.plans[0].is_adaptive:
+            scheduler.run(part_way_to(trials_end, FIRST_SAMPLE_SHARE), forget)
+            scheduler.race(trials_end, forget)
+        else:
+            scheduler.run(trials_end, forget)
         ensembles = [(plan, split, ENSEMBLE) for plan, split in places]
         ensembles += [(study.plan, study.split, study.name) for study in tuned]
         submissions = (self._ensemble_submission(*each, deadline) for each in ensembles)
@@ -249,11 +258,8 @@ class Search:
         def best_first(study: Study) -> list[TrialRecord]:
             finished = [
                 trial
-                for trial in study.trials
-                if trial.status == "ok"
-                and trial.fold_scores
-                and not study.is_partial(trial)
-                and (not needs_model or self.store.model(study.key, trial.number))
+                for trial in study.candidates
+                if not needs_model or self.store.model(study.key, trial.number)
             ]
             return sorted(finished, key=lambda trial: study.plan.record.error(trial.inner_score))
 
@@ -277,4 +283,4 @@ class Search:
 
 def _ensemble_seconds(plan: SearchPlan) -> float:
     seconds = _ENSEMBLE_SECONDS + _ENSEMBLE_SECONDS_PER_ROW * plan.record.n_rows
-    return min(seconds, _MAX_ENSEMBLE_SECONDS)
+    return min(seconds, _MAX_ENSEMBLE_SECONDS) + _FOLD_SECONDS_PER_ROW * plan.record.n_rows

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
@@ -12,6 +13,7 @@ import numpy as np
 from automl._utils.plain import digest
 from automl.contestants import Contestant
 from automl.contract.algorithm import Algorithm, Params
+from automl.contract.hints import FitCost
 from automl.models.decision import DecisionGoal
 from automl.records.store import Store, StudyIndex
 from automl.records.types import (
@@ -111,6 +113,8 @@ class SearchPlan:
     threads: int | None = None
     #: What to fit, if nothing is to be searched.
     refit_plan: RefitPlan | None = None
+    #: The user's limit on the memory of a process.
+    max_bytes: float = math.inf
     _validation_rows: dict[int, list[np.ndarray]] = field(default_factory=dict, repr=False)
 
     @property
@@ -122,6 +126,11 @@ class SearchPlan:
     def data_key(self) -> str:
         """The key under which the table is shared with the workers."""
         return digest(self.name)
+
+    @property
+    def is_adaptive(self) -> bool:
+        """Whether a budget may add settings. With trials or a leaderboard, the spaces decide."""
+        return not (self.trials or self.refit_plan or self.mode.has_outer_folds)
 
     @property
     def learners(self) -> list[str]:
@@ -219,9 +228,13 @@ class Study:
 
     @property
     def trials_left(self) -> int:
-        """The trials still to add: 0 if the study was dropped or has failed too often."""
-        has_ended = self._is_dropped or self._failure_balance >= _FAILURES_TO_GIVE_UP
-        return 0 if has_ended else max(0, self._max_trials - len(self._trials))
+        """The trials still to add."""
+        return 0 if self.has_given_up else max(0, self._max_trials - len(self._trials))
+
+    @property
+    def has_given_up(self) -> bool:
+        """Whether it was dropped, or has failed too often."""
+        return self._is_dropped or self._failure_balance >= _FAILURES_TO_GIVE_UP
 
     @property
     def is_open(self) -> bool:
@@ -252,10 +265,34 @@ class Study:
 
     @property
     def unrefined_best(self) -> TrialRecord | None:
-        """The best trial, unless it refines another or has been refined."""
-        if (best := self.best) is None or best.refines is not None:
+        """The best trial, unless it refines another, has been refined, or could use more rows."""
+        if (best := self.best) is None or best.refines is not None or self.plan.data.row_share < 1:
             return None
         return None if any(trial.refines == best.number for trial in self._trials) else best
+
+    @property
+    def candidates(self) -> list[TrialRecord]:
+        """The trials that have finished every fold. An estimator has no folds, and so none."""
+        finished = (trial for trial in self.trials if trial.status == "ok" and trial.fold_scores)
+        return [trial for trial in finished if not self.is_partial(trial)]
+
+    @property
+    def portfolio(self) -> Sequence[tuple[Params, FitCost]]:
+        """The algorithm's, if a budget may choose and the user has left its space alone."""
+        is_free = self.plan.is_adaptive and self.plan.changes(self.name) == SpaceChanges()
+        return self.algorithm.hints.portfolio if is_free else ()
+
+    def scaled(self, params: Params, factor: float) -> Params:
+        """Suit a setting to `factor` times as many rows. What the user chose stays."""
+        scale, changes = self.algorithm.hints.scale, self.plan.changes(self.name)
+        if scale is None or changes.replace:
+            return params
+        wanted = scale({**self.algorithm.defaults, **params}, factor)
+        return {**params, **{n: v for n, v in wanted.items() if n not in changes.entries}}
+
+    def extend(self, number: int) -> None:
+        """Make room for the trial of this number, although the sampler may be done."""
+        self._max_trials = max(self._max_trials, number + 1)
 
     def is_partial(self, trial: TrialRecord) -> bool:
         """Whether it stopped after some of the folds, to give a late model."""
@@ -284,7 +321,7 @@ class Study:
             self.name,
             number,
             self._history[: history_size(number)],
-            self._thresholds(number - len(self._trials)),
+            [] if fields.get("setting") else self._thresholds(number - len(self._trials)),
             self.plan.changes(self.name),
             detailed=self.split == ALL_ROWS and self.plan.is_reported,
             **fields,
@@ -299,7 +336,7 @@ class Study:
         record = outcome.record
         scores = record.pruning_scores or record.fold_scores
         errors = list(map(self.plan.record.error, scores))
-        if not (n_folds := pruned_after(errors, self._thresholds(0))):
+        if not record.is_prunable or not (n_folds := pruned_after(errors, self._thresholds(0))):
             return outcome
         if record.status == "pruned" and n_folds == len(errors):
             return outcome
@@ -318,7 +355,7 @@ class Study:
         self._history.append(TrialSummary(trial.status, trial.suggested, errors))
         if self.is_partial(trial):  # later trials could not be compared with it
             self._max_trials = len(self._trials)
-        elif trial.refines is not None or trial.status in ("bad_setting", "unfinished"):
+        elif not trial.is_sampled or trial.status in ("bad_setting", "unfinished"):
             pass
         elif trial.status in FAILURES:
             self._failure_balance += 2 if trial.status == "timeout" else 1
@@ -351,7 +388,7 @@ class Study:
             return True
         if self.plan.is_timed:
             return False
-        if trial.status == "unfinished" or trial.refines is not None:  # only a budget makes these
+        if trial.status == "unfinished" or not trial.is_sampled:  # only a budget makes these
             return self.plan.trials is not None
         cut_at, timeout = trial.cut_short_at, self.plan.place(self.split, self.name).fit_timeout
         return cut_at is not None and cut_at < DEADLINE_SHARE * timeout

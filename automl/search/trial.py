@@ -11,6 +11,8 @@ import math
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from numbers import Integral, Real
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -97,6 +99,8 @@ class Setting(NamedTuple):
     params: Params
     suggested: Suggested = {}  # noqa: RUF012
     refines: int | None = None
+    portfolio_entry: int | None = None
+    row_share: float | None = None
 
 
 @plain
@@ -151,9 +155,11 @@ class TrialJob(StudyJob):
     folds: Sequence[FoldResult] = ()
 
     @classmethod
-    def refit(cls, place: StudyPlace, algorithm: str, params: Params) -> TrialJob:
+    def refit(
+        cls, place: StudyPlace, algorithm: str, params: Params, row_share: float | None = None
+    ) -> TrialJob:
         """Make the job that fits a known setting again, for the final model and for the gate."""
-        return cls(place, algorithm, 0, setting=Setting(params))
+        return cls(place, algorithm, 0, setting=Setting(params, row_share=row_share))
 
     def record(self, status: Status, **fields: Any) -> TrialRecord:
         """Make this trial's record."""
@@ -216,7 +222,9 @@ class _Trial:
         self.job, self.place, self.worker = job, job.place, worker
         self.algorithm = worker.warm_algorithm(job.place.base(job.algorithm), job.place.task)
         self.began = time.monotonic() - sum(fold.elapsed_seconds for fold in job.folds)
-        self.split = worker.folds(job.data_key, job.place.split)
+        self.split = worker.folds(
+            job.data_key, job.place.split, job.setting and job.setting.row_share
+        )
         self.folds = self.split.for_algorithm(self.algorithm)
         self.scorer = job.place.scorer(worker)
         self.metric = self.scorer.metric
@@ -351,7 +359,7 @@ class _Trial:
             return fit
         fields: dict[str, Any] = {}
         test, name, is_shipped = None, self.algorithm.name, fold is None or not self.refits
-        if not is_shipped:
+        if not is_shipped or self.place.split == ALL_ROWS:
             fields["settled_params"] = model.settled_params()
         if self.place.split != ALL_ROWS and is_shipped:
             test, fields["test_seconds"] = self._predict(model, self._features(fold).test)
@@ -390,6 +398,8 @@ class _Trial:
             stored = filter(None, (fit.result.member for fit in shipped))
             members = [each._replace(weight=1 / len(shipped), transform=own) for each in stored]
             model = ModelGraph(members, transform, record.params)
+            settled = _mean_params([fit.result.settled_params for fit in inner])
+            record = replace(record, settled_params=json.loads(to_json(settled)))
         else:
             test = np.divide(sum(fit.test for fit in shipped if fit.test is not None), len(shipped))
             record = replace(
@@ -419,6 +429,17 @@ def with_folds(
         threads=threads,
     )
     return replace(outcome, record=record, fold_seconds=seconds)
+
+
+def _mean_params(folds: Sequence[Params]) -> Params:
+    """The mean of each number, which stays whole if it was. Other values are the last fold's."""
+    means = dict(folds[-1])
+    for name in means:
+        values = [fold.get(name, means[name]) for fold in folds]
+        if all(isinstance(v, Real) and not isinstance(v, bool) for v in values):
+            is_whole = all(isinstance(value, Integral) for value in values)
+            means[name] = round(fmean(values)) if is_whole else fmean(values)
+    return means
 
 
 def _storable(setting: Setting) -> dict[str, Any]:

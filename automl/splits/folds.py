@@ -36,12 +36,11 @@ class Subsampling(NamedTuple):
     folds: int
     row_share: float = 1.0
 
-    def apply(self, pairs: list[RowPair]) -> list[RowPair]:
-        random = np.random.default_rng(0)
-        return [
-            (train[random.random(len(train)) < self.row_share], valid)
-            for train, valid in pairs[-self.folds :]
-        ]
+    def sample(self, rows: np.ndarray) -> np.ndarray:
+        """A larger share keeps all the rows of a smaller one."""
+        if self.row_share >= 1:
+            return rows
+        return rows[np.random.default_rng(0).random(len(rows), np.float32) < self.row_share]
 
 
 @plain
@@ -127,8 +126,21 @@ class SearchData:
 
     def inner_pairs(self, split: int) -> list[RowPair]:
         """The training and validation rows of the inner folds that trials use."""
-        pairs = self.splits.inner(split)
-        return self.subsampling.apply(pairs) if self.subsampling else pairs
+        if self.subsampling is None:
+            return self.splits.inner(split)
+        pairs = self.splits.inner(split, self.subsampling.folds)
+        return [(self.subsampling.sample(train), valid) for train, valid in pairs]
+
+    @property
+    def row_share(self) -> float:
+        """The share of their training rows that the inner folds use."""
+        return self.subsampling.row_share if self.subsampling else 1.0
+
+    def grown(self, row_share: float | None) -> SearchData:
+        """The same folds with another share of their training rows, if one is given."""
+        if row_share is None or self.subsampling is None:
+            return self
+        return replace(self, subsampling=self.subsampling._replace(row_share=row_share))
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Convert it to named arrays, for a file. Only dense tables leave their process."""
@@ -208,6 +220,12 @@ class SplitFolds:
         self._features: dict[int | None, FoldFeatures] = {}
         self._learning = {fold: threading.Lock() for fold in (*range(len(self.pairs)), None)}
 
+    @cached_property
+    def whole_rows(self) -> np.ndarray:
+        """The rows of a fit without validation: the training part, or the budget's share of it."""
+        subsampling = self.data.subsampling
+        return subsampling.sample(self.train_rows) if subsampling else self.train_rows
+
     def features(self, fold: int | None) -> FoldFeatures:
         """The tables of an inner fold or, for None, of the whole training part.
 
@@ -228,7 +246,7 @@ class SplitFolds:
             return self._features[fold]
 
     def _learn_features(self, fold: int | None) -> FoldFeatures:
-        data, rows = self.data, self.train_rows if fold is None else self.pairs[fold][0]
+        data, rows = self.data, self.whole_rows if fold is None else self.pairs[fold][0]
         valid = self._copy(rows[:0]) if fold is None else self.valid_tables[fold]
         if data.units is None:
             return FoldFeatures(None, self.select(rows), valid, self.test_table)
@@ -310,7 +328,7 @@ class LearnerFolds:
     @cached_property
     def whole(self) -> Fold:
         """The split's whole training part."""
-        return self._fold(self._split.features(None).train, self._split.train_rows)
+        return self._fold(self._split.features(None).train, self._split.whole_rows)
 
     def _pair(self, fold: int) -> tuple[Fold, Fold]:
         features, (train, valid) = self._split.features(fold), self._split.pairs[fold]

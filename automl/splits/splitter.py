@@ -83,10 +83,13 @@ class Splits:
         repeat, fold = divmod(split, self.outer_folds)
         return self._pair(self.outer_numbers[repeat], fold)
 
-    def inner(self, split: int) -> list[RowPair]:
-        """Positions, in the whole table, of the training and validation rows of each inner fold."""
+    def inner(self, split: int, last: int = 0) -> list[RowPair]:
+        """Positions, in the whole table, of the training and validation rows of each inner fold.
+
+        With `last`, only that many folds from the end are made.
+        """
         numbers = self.inner_numbers[split]
-        return [self._pair(numbers, fold) for fold in range(_count(numbers))]
+        return [self._pair(numbers, fold) for fold in range(_count(numbers))[-last:]]
 
     def first(self, n_splits: int | None) -> Splits:
         """Keep only the first outer splits, unchanged. None keeps all."""
@@ -109,8 +112,8 @@ class ReplicatedSplits(Splits):
         train, test = super().outer(split % self.n_outer)
         return self._subsampled(train, split, "whole"), test
 
-    def inner(self, split: int) -> list[RowPair]:
-        pairs = enumerate(super().inner(split % self.n_outer))
+    def inner(self, split: int, last: int = 0) -> list[RowPair]:
+        pairs = enumerate(super().inner(split % self.n_outer, last))
         return [(self._subsampled(train, split, fold), valid) for fold, (train, valid) in pairs]
 
     def _subsampled(self, rows: np.ndarray, split: int, part: object) -> np.ndarray:

@@ -121,11 +121,18 @@ def test_a_larger_budget_for_one_model_ends_with_a_more_thorough_fit(simulate):
 
 
 @pytest.mark.parametrize(
-    ("budget", "folds", "rows"), [(60, 5, 80_000), (1, 2, 90_000), (0.03, 1, 36_000)]
+    ("budget", "trials", "folds", "rows"),
+    [
+        (60, None, 5, 80_000),
+        (25, None, 2, 80_000),
+        (1, None, 1, 18_000),
+        (1, 3, 2, 80_000),
+        (0.03, 3, 1, 36_000),
+    ],
 )
-def test_a_short_budget_gives_up_folds_and_then_rows(budget, folds, rows):
+def test_a_short_budget_gives_up_folds_and_then_rows(budget, trials, folds, rows):
     problem = load_problem(line_table(100_000), TableOptions(target="y"))
-    settings = Settings(time_budget=budget, jobs=1)
+    settings = Settings(time_budget=budget, trials=trials, jobs=1)
     data = make_experiment("t", problem, settings, RunMode.FIT, load_registry()).data
     sizes = [len(train) for train, _ in data.inner_pairs(ALL_ROWS)]
     assert sizes == pytest.approx([rows] * folds, rel=0.02)

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -10,7 +11,8 @@ from typing import Any
 import automl
 from automl_algorithms._common.parameters import Rules, check
 
-#: Written by tests/benchmarks/one_model/learn_starts.py.
+#: Written by tests/benchmarks/one_model/learn_settings.py.
+PORTFOLIO_FILE = Path(__file__).with_name("portfolio.json")
 STARTS_FILE = Path(__file__).with_name("starts.json")
 STARTS_TABLES_FILE = Path(__file__).with_name("starts_tables.json")
 DEFAULT_LOSSES: tuple[Any, ...] = ("squared_error", "log_loss")
@@ -36,7 +38,7 @@ def built_in(
     rules: Rules,
     **fields: Any,
 ) -> automl.Algorithm:
-    """Declare a built-in algorithm, with its checks and its starting points for a search.
+    """Declare a built-in algorithm, with its checks and what has been learnt about searching it.
 
     Parameters
     ----------
@@ -63,6 +65,13 @@ def built_in(
 
     if starts := _read(STARTS_FILE).get(name):
         fields |= {"starts": starts, "starts_learnt_on": _read(STARTS_TABLES_FILE)}
+    if learnt := _read(PORTFOLIO_FILE).get(name):
+        hints = replace(
+            fields.get("hints", automl.SearchHints()),
+            cost=automl.FitCost(*learnt["cost"]),
+            portfolio=[(params, automl.FitCost(*cost)) for params, cost in learnt["portfolio"]],
+        )
+        fields |= {"hints": hints, "promise": learnt["promise"]}
     return automl.Algorithm(name, checked_fit, defaults=defaults, **fields)
 
 

@@ -12,6 +12,7 @@ from automl_algorithms._common.registration import ALL_LOSSES, DEFAULT_LOSSES
 _MIN_LEARNING_RATE = 0.01
 _FEW_LEVELS = 8
 _ROWS_FOR_DEEP_TREES, _MAX_LEAVES = 20_000, 256
+_MAX_DEPTH, _MAX_SCALED_LEAVES, _MAX_SCALED_RATE = 12, 2_048, 0.2
 _BOOSTING = {
     "n_estimators": None,
     "early_stopping_rounds": None,
@@ -68,6 +69,20 @@ def size_based_defaults(n_rows: int) -> automl.Params:
 def _lower_learning_rate(train: automl.Fold, params: automl.Params, effort: float) -> automl.Params:
     rate = params["learning_rate"] or size_based_defaults(len(train.target))["learning_rate"]
     return {"learning_rate": max(rate / effort, min(rate, _MIN_LEARNING_RATE))}
+
+
+def scale_booster(params: automl.Params, factor: float) -> automl.Params:
+    """Suit a booster to `factor` times as many rows: its capacity grows as their square root."""
+    changes = {}
+    if depth := params["max_depth"]:
+        changes["max_depth"] = max(depth, min(round(depth + math.log2(factor) / 2), _MAX_DEPTH))
+    if leaves := params.get("max_leaves"):
+        changes["max_leaves"] = max(leaves, min(round(leaves * factor**0.5), _MAX_SCALED_LEAVES))
+    if rounds := params["n_estimators"]:
+        changes["n_estimators"] = round(rounds * factor**0.5)
+    elif rate := params["learning_rate"]:  # so that it needs no more rounds than it did
+        changes["learning_rate"] = max(rate, min(round(rate * factor**0.3, 4), _MAX_SCALED_RATE))
+    return changes
 
 
 def _random_forest(trial: automl.Trial) -> automl.Params:
