@@ -12,6 +12,8 @@ import numpy as np
 if TYPE_CHECKING:
     import pandas as pd
 
+_MIN_UNCOPIED_CELLS = 2**24
+
 
 class Cells(ABC):
     """How a `Table` stores its values. The methods are those of `Table`."""
@@ -63,6 +65,13 @@ class SelectedCells(Cells):
         return len(self.rows)
 
     def dense(self) -> np.ndarray:
+        is_costly = self.matrix.size >= _MIN_UNCOPIED_CELLS and not self.matrix.flags.writeable
+        if (
+            is_costly
+            and len(self.rows) == len(self.matrix)
+            and (self.rows[1:] > self.rows[:-1]).all()
+        ):
+            return self.matrix
         return self.matrix.take(self.rows, axis=0)
 
     def take(self, rows: np.ndarray | slice) -> Cells:

@@ -31,6 +31,7 @@ from automl.execution.resources import cache_bytes
 from automl.execution.spawning import guard, spawn
 from automl.plugin_files import PluginFile
 from automl.splits.folds import SearchData
+from automl.tables.storage import release_pages
 
 _SECONDS_BETWEEN_CHECKS = 0.05
 _SECONDS_BETWEEN_SEARCHES = 1.0
@@ -290,6 +291,7 @@ class ProcessExecutor(Executor):
     def share(self, key: str, data: SearchData) -> None:
         """Write the table to a file that every worker maps into memory."""
         safetensors.numpy.save_file(data.to_arrays(), self._folder / key)
+        release_pages(data.table.dense())
 
     def run(self, slot: int, job: Job, kill_after: float) -> Any:
         """Send the job to the slot's worker process, and decode its reply."""

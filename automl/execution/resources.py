@@ -1,5 +1,7 @@
 """How the cores and the memory are divided, and whether a table fits at all."""
 
+import math
+
 from automl._utils.machine import available_memory
 from automl.errors import InputError
 
@@ -9,7 +11,7 @@ _LARGE_TABLE_CELLS = 10_000_000
 _THREADS_ON_LARGE_TABLES = 4
 #: A worker holds validation rows, and a prepared copy of each inner training fold.
 _COPIES_PER_WORKER = 6
-_IDLE_WORKER_BYTES = 200_000_000
+_IDLE_WORKER_BYTES, _SAMPLING_WORKER_BYTES = 200_000_000, 1_000_000_000
 MAX_CACHE_BYTES = 1_500_000_000
 #: The rest of a worker's memory is for the running fit and its trial's models.
 _CACHE_SHARE = 1 / 3
@@ -51,14 +53,24 @@ def worker_bytes(table_bytes: int) -> int:
     return table_bytes * _COPIES_PER_WORKER
 
 
-def require_memory(name: str, table_bytes: int, memory_limit: int | None) -> None:
-    """Refuse a table that one worker could not search."""
-    available = min(available_memory(), memory_limit or available_memory())
-    if worker_bytes(table_bytes) > available:
+def require_memory(
+    name: str, table_bytes: int, memory_limit: int | None, reading_copies: float | None = None
+) -> None:
+    """Refuse a table that could not be searched.
+
+    `reading_copies` is given if the search may sample rows. Then it is enough that this many times
+    `table_bytes` fit while the table is read.
+    """
+    available, needed = min(available_memory(), memory_limit or math.inf), worker_bytes(table_bytes)
+    advice = "Give `fit` a --time-budget, so that it searches on samples, or"
+    if reading_copies is not None:
+        needed = min(needed, max(int(reading_copies * table_bytes), _SAMPLING_WORKER_BYTES))
+        advice = "Search on a sample of its rows, then"
+    if needed > available:
         raise InputError(
-            f"A search on {name} needs about {worker_bytes(table_bytes) / 1e9:,.2f} GB a worker, "
-            f"and {available / 1e9:,.2f} GB may be used. Search on a sample of its rows, then "
-            'train on all from disk: automl.Classifier("xgb_style").fit("big.parquet", "target").'
+            f"A search on {name} needs about {needed / 1e9:,.2f} GB, and {available / 1e9:,.2f} GB "
+            f"may be used. {advice} train on all rows from disk: "
+            'automl.Classifier("xgb_style").fit("big.parquet", "target").'
         )
 
 

@@ -34,7 +34,7 @@ from automl.splits.choice import SplitChoice, Wording, choose_split
 from automl.splits.folds import SearchData, Subsampling
 from automl.splits.given import with_given_splits
 from automl.splits.splitter import Splits, check_follows_given, make_given_splits, make_splits
-from automl.tables.io.opening import estimated_bytes
+from automl.tables.io.opening import estimated_bytes, reading_copies
 from automl.tables.io.openml import DownloadError, is_openml
 from automl.tables.loading import load_problem
 from automl.tables.options import Note
@@ -94,7 +94,8 @@ def load_experiment(entry: SuiteEntry, mode: RunMode, registry: Registry) -> Exp
     if not mode.has_outer_folds:
         entry = replace(entry, settings=replace(entry.settings, splits=None))
     try:
-        problem = read_table(entry, registry)
+        may_sample = mode is RunMode.FIT and bool(entry.settings.time_budget)
+        problem = read_table(entry, registry, may_sample)
         entry = _with_suite_repeats(entry, problem)
         has_limit = entry.settings.trials or entry.settings.time_budget
         if mode is RunMode.SUITE and isinstance(entry.origin, Dataset) and not has_limit:
@@ -116,8 +117,8 @@ def _with_suite_repeats(entry: SuiteEntry, problem: Problem) -> SuiteEntry:
     return replace(entry, settings=replace(entry.settings, repeats=repeats))
 
 
-def read_table(entry: SuiteEntry, registry: Registry) -> Problem:
-    """Read a table, whose split is not yet chosen."""
+def read_table(entry: SuiteEntry, registry: Registry, may_sample: bool = False) -> Problem:
+    """Read a table, whose split is not yet chosen. A search that `may_sample` needs less memory."""
     origin, settings = entry.origin, entry.settings
     if isinstance(dataset := origin, Dataset):
         try:
@@ -126,11 +127,12 @@ def read_table(entry: SuiteEntry, registry: Registry) -> Problem:
             text = f"The plugin's dataset {dataset.name!r} did not load: {error!r}"
             raise InputError(text) from error
     elif isinstance(origin, str) and Path(origin).exists():
-        require_memory(entry.name, estimated_bytes(Path(origin)), settings.memory_bytes())
+        copies = reading_copies(origin) if may_sample else None
+        require_memory(entry.name, estimated_bytes(Path(origin)), settings.memory_bytes(), copies)
     hint, keep_frame = _task_hint(settings, registry), bool(settings.estimators)
     problem = load_problem(origin, entry.options, task_hint=hint, keep_frame=keep_frame)
     table_bytes = 8 * problem.table.n_rows * problem.table.n_columns
-    require_memory(entry.name, table_bytes, settings.memory_bytes())
+    require_memory(entry.name, table_bytes, settings.memory_bytes(), 0 if may_sample else None)
     if settings.splits is not None:
         problem = with_given_splits(problem, settings.splits, settings.seed, origin)
     return problem

@@ -22,7 +22,9 @@ from automl.running.settings import Settings
 from automl.search.study import SearchPlan
 from automl.splits.given import describe_splits
 from automl.tables.problem import Problem
+from automl.tables.storage import release_pages
 
+_VALUES_PER_PIECE = 2**24
 _LIBRARIES = ("automl-suite", "numpy", "numba", "optuna", "pandas", "scipy", "scikit-learn")
 
 
@@ -60,10 +62,15 @@ def split_fingerprints(plan: SearchPlan) -> list[str]:
 
 
 def _bytes_digest(arrays: Iterable[np.ndarray | None]) -> list[str | None]:
-    return [
-        None if array is None else hashlib.sha256(np.ascontiguousarray(array).data).hexdigest()
-        for array in arrays
-    ]
+    return [None if array is None else _sha256(np.ascontiguousarray(array)) for array in arrays]
+
+
+def _sha256(array: np.ndarray) -> str:
+    values, hashed = array.reshape(-1), hashlib.sha256()
+    for start in range(0, len(values), _VALUES_PER_PIECE):
+        hashed.update(values[start : start + _VALUES_PER_PIECE].data)
+        release_pages(array)
+    return hashed.hexdigest()
 
 
 def run_info(

@@ -17,7 +17,7 @@ _MIN_CHANCE_IF_COARSE, _MAX_CHANCE_IF_FINE = 0.8, 0.002
 #: In a table of fine columns, more repeats would inflate the score too much if they were copies.
 _MAX_RECURRING_SHARE = 1 / 3
 _MAX_SAMPLED_ROWS, _MAX_SAMPLED_COLUMNS = 50_000, 128
-_SCREENING_COLUMNS = 4
+_SCREENING_COLUMNS, _MAX_MARKED_BITS = 4, 26
 _N_TIME_BLOCKS = 64
 #: Of fewer groups, an inner fold may train on too few to leave some out in turn.
 _MIN_UNITS = 16
@@ -210,9 +210,18 @@ def _screen(table: Table, multipliers: np.ndarray) -> np.ndarray:
     """The rows that a few columns cannot tell apart. In most wide tables that is almost none."""
     hashes = np.zeros(table.n_rows, np.uint64)
     for index in range(0, table.n_columns, -(-table.n_columns // _SCREENING_COLUMNS) or 1):
-        hashes += _scramble(table.column(index)) * multipliers[index]
-    _, inverse, counts = np.unique(hashes, return_inverse=True, return_counts=True)
-    return np.flatnonzero(counts[inverse] > 1)
+        column = table.column(index)
+        for start in range(0, len(column), _CELLS_PER_CHUNK):
+            rows = slice(start, start + _CELLS_PER_CHUNK)
+            hashes[rows] += _scramble(column[rows]) * multipliers[index]
+    ordered = np.sort(hashes)
+    repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+    # Marking the leading bits lets a few more rows through, and is far faster than an argsort.
+    n_bits = min(len(repeated).bit_length() + 8, _MAX_MARKED_BITS)
+    is_marked, shift = np.zeros(1 << n_bits, bool), np.uint64(64 - n_bits)
+    is_marked[(repeated >> shift).view(np.int64)] = True
+    hashes >>= shift
+    return np.flatnonzero(is_marked[hashes.view(np.int64)])
 
 
 def _hash_dense(table: Table, rows: np.ndarray, multipliers: np.ndarray) -> np.ndarray:

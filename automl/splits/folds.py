@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import tempfile
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from mmap import mmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,8 +25,11 @@ from automl.preprocessing.stage import FeatureStage, needs_stage
 from automl.splits.duplicates import cross_fitting_units
 from automl.splits.splitter import RowPair, Splits
 from automl.tables.problem import Problem
+from automl.tables.storage import mapped_copy, row_major
 
 _MIN_BYTES_ON_DISK = 2**23
+#: Larger validation and test tables are gathered anew for each prediction.
+_MAX_COPIED_CELLS = 2**24
 
 
 @plain
@@ -95,7 +98,7 @@ class SearchData:
         if problem.task == "regression":
             check_magnitude(f"The target {problem.target.name!r}", problem.y)
         table, task = problem.table, problem.task
-        rows = table.sparse().tocsr() if table.is_sparse else np.ascontiguousarray(table.dense())
+        rows = table.sparse().tocsr() if table.is_sparse else row_major(table)
         table, objective = (
             with_corpora(Table.from_array(rows, table.columns), corpora_of(table)),
             objective or Objective.default(task),
@@ -116,12 +119,9 @@ class SearchData:
     def on_disk(self) -> SearchData:
         """Move a large table's cells to a mapped temporary file, which the system can page out."""
         cells = self.table.dense()
-        if cells.nbytes < _MIN_BYTES_ON_DISK:
+        if cells.nbytes < _MIN_BYTES_ON_DISK or isinstance(cells.base, mmap):
             return self
-        with tempfile.TemporaryFile() as file:  # the map keeps it
-            cells.tofile(file)
-            file.flush()
-            mapped = np.asarray(np.memmap(file, cells.dtype, "r", shape=cells.shape))
+        mapped = mapped_copy(self.table, cells.dtype)
         return replace(self, table=replace(self.table, cells=MatrixCells(mapped)))
 
     def inner_pairs(self, split: int) -> list[RowPair]:
@@ -295,7 +295,7 @@ class SplitFolds:
 
     def _copy(self, rows: np.ndarray) -> Table:
         table = self.select(rows)
-        if table.is_sparse:
+        if table.is_sparse or len(rows) * table.n_columns > _MAX_COPIED_CELLS:
             return table
         return replace(table, cells=MatrixCells(_frozen(table.dense())))
 

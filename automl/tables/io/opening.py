@@ -150,6 +150,12 @@ def _file_reader(
     return DelimitedReader(path, options, known)
 
 
+def reading_copies(path: str | PathLike[str]) -> float:
+    """Roughly the peak memory of loading a large table, as a multiple of `estimated_bytes`."""
+    with _explaining(path):
+        return 0.75 if _format_of(Path(path).expanduser()) == "parquet" else 3.0
+
+
 def estimated_bytes(path: str | PathLike[str]) -> int:
     """Roughly what the table's cells take in memory once read, from its size and its start."""
     path = Path(path).expanduser()

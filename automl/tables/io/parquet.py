@@ -3,19 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from automl._utils.machine import available_cpus
 from automl.errors import InputError
 from automl.tables.io.nested import Flattener, is_nested
 from automl.tables.io.parts import Part, check_same_columns, key_column, key_fields, parts_of
 from automl.tables.io.reader import Batch, RawTable, TableReader, columns_of, numbered
 from automl.tables.names import among
 from automl.tables.options import TableOptions
+from automl.tables.storage import fits_float32, is_large
+from automl.tables.types.values import Values, as_values
 
 _BATCH_ROWS, _BATCH_CELLS = 65_536, 4_000_000
+_CELLS_READ_AT_ONCE, _MAX_READERS = 2**23, 3
 
 
 class ParquetReader(TableReader):
@@ -26,7 +33,7 @@ class ParquetReader(TableReader):
         wanted: Collection[str] = (),
         as_stored: Collection[str] = (),
     ) -> None:
-        self.parts = parts_of(path)
+        self.parts, self.wanted = parts_of(path), wanted
         self.n_rows, stored = _rows_and_schema(self.parts)
         self.keys = key_fields(self.parts, stored.names)
         self.schema = pa.schema([*stored, *self.keys], stored.metadata)
@@ -69,8 +76,25 @@ class ParquetReader(TableReader):
         return numbered(self._flat(table, names) for table in tables)
 
     def read(self, as_text: Collection[str], target: str | None) -> RawTable:
-        tables = self._stored_tables(self._stored_names(self.names), None)
-        return self._raw_table(columns_of(self._flat(pa.concat_tables(tables), self.names)))
+        if not is_large(self.n_rows, len(self.names)):
+            return self._raw_table(columns_of(self._whole(self.names)))
+        exact = {target, *as_text, *among(self.wanted, self.names)}
+
+        def narrow_columns(names: Sequence[str]) -> list[Values]:
+            pairs = zip(names, self._whole(names).columns, strict=True)
+            return [as_values(column if n in exact else _narrowed(column)) for n, column in pairs]
+
+        # A few columns at a time, so that the table is never held twice.
+        step = max(1, _CELLS_READ_AT_ONCE // self.n_rows)
+        groups = [self.names[start : start + step] for start in range(0, len(self.names), step)]
+        with ThreadPoolExecutor(min(available_cpus(), _MAX_READERS)) as pool:
+            columns = [column for group in pool.map(narrow_columns, groups) for column in group]
+        pa.default_memory_pool().release_unused()
+        return self._raw_table(columns)
+
+    def _whole(self, names: Sequence[str]) -> pa.Table:
+        tables = self._stored_tables(self._stored_names(names), None)
+        return self._flat(pa.concat_tables(tables), names)
 
     def _stored_names(self, names: Sequence[str]) -> list[str]:
         return list(dict.fromkeys(self.origins[name] for name in names))
@@ -109,6 +133,20 @@ class ParquetReader(TableReader):
                 continue
             table = table.set_column(place, field.name, column)
         return table
+
+
+def _narrowed(column: pa.ChunkedArray) -> pa.ChunkedArray | np.ndarray:
+    """A column of 64-bit numbers in 32 bits, if those are enough."""
+    if column.type == pa.float64():
+        parts = [chunk.to_numpy(zero_copy_only=False) for chunk in column.chunks]
+        return np.concatenate(parts, dtype=np.float32) if fits_float32(parts) else column
+    if column.type == pa.int64():
+        with suppress(pa.ArrowInvalid):  # a number is too large
+            numbers = as_values(column.cast(pa.int32()))
+            assert isinstance(numbers, np.ndarray)
+            is_float = numbers.dtype.kind == "f"  # it has blanks
+            return numbers.astype(np.float32) if is_float and fits_float32([numbers]) else numbers
+    return column
 
 
 def _rows_and_schema(parts: Sequence[Part]) -> tuple[int, pa.Schema]:

@@ -34,6 +34,7 @@ from automl_algorithms.trees.binning.target_statistics import (
 MAX_ROWS = 2**30
 #: Bins are dense, so those of a large sparse matrix could dwarf the matrix itself.
 _MAX_SPARSE_BYTES_IN_MEMORY = 2**29
+_MAX_GATHERED_CELLS = 2**25
 
 
 @dataclass(frozen=True, eq=False)
@@ -168,8 +169,9 @@ def _scatter(
 
 
 def _in_memory(table: automl.Table) -> automl.Table:
-    """A table whose columns are cheap to read more than once."""
-    if table.is_streamed or table.is_sparse or table.is_columnar:
+    """A table whose columns are cheap to read more than once. A large one is read in chunks."""
+    is_large = table.n_rows * table.n_columns > _MAX_GATHERED_CELLS
+    if is_large or table.is_streamed or table.is_sparse or table.is_columnar:
         return table
     return automl.Table.from_array(table.dense(), table.columns)
 
