@@ -1,23 +1,36 @@
 """Conjugate gradients, which need only products with the table and so keep it sparse."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from automl_algorithms._common.parallel import add_multiple
 from automl_algorithms.linear.design import Design
+from automl_algorithms.linear.hessian import diagonal_blocks
 from automl_algorithms.linear.local_model import LocalModel, Step
 from automl_algorithms.linear.penalty import norm
 
+Preconditioner = Callable[[np.ndarray], np.ndarray]
+# With fewer classes, a whole Hessian costs little more than its blocks.
+_MIN_BLOCKS = 8
+# The blocks may take this many times the memory of the scores, which also bounds their cost.
+_MAX_BLOCK_VALUES_PER_ROW = 8
+# A sample can miss a rare column, so this share of a block's mean diagonal is added to it.
+_BLOCK_DAMPING = 1e-4
 
-def conjugate_gradients(times: Any, right_side: np.ndarray) -> Iterator[tuple[Any, Any, float]]:
+
+def conjugate_gradients(
+    times: Any, right_side: np.ndarray, precondition: Preconditioner | None = None
+) -> Iterator[tuple[Any, Any, float]]:
     """Solve `A x = right_side`, where `times(v)` gives `A v` and any linear by-product of `v`.
 
     After each product this yields `x`, its by-product, and the norm of the residual.
+    `precondition` multiplies by an approximate inverse of `A`.
     """
-    solved, residual, direction = np.zeros(right_side.shape), right_side.copy(), right_side.copy()
-    square, by_product = np.vdot(residual, residual), None
+    solved, residual = np.zeros(right_side.shape), right_side.copy()
+    direction = precondition(residual) if precondition else residual.copy()
+    square, by_product = np.vdot(residual, direction), None
     while True:
         product, by_part = times(direction)
         if not (curvature := np.vdot(direction, product)) > 0:
@@ -26,10 +39,27 @@ def conjugate_gradients(times: Any, right_side: np.ndarray) -> Iterator[tuple[An
         add_multiple(by_product, square / curvature, by_part)
         add_multiple(solved, square / curvature, direction)
         add_multiple(residual, -square / curvature, product)
-        former, square = square, np.vdot(residual, residual)
-        yield solved, by_product, square**0.5
+        scaled = precondition(residual) if precondition else residual
+        former, square = square, np.vdot(residual, scaled)
+        yield solved, by_product, norm(residual) if precondition else square**0.5
         direction *= square / former
-        direction += residual
+        direction += scaled
+
+
+def block_jacobi(model: LocalModel, damping: float) -> Preconditioner:
+    """Precondition by each class's own block of the Hessian, plus `damping`."""
+    blocks = diagonal_blocks(model.design, model.curvature)
+    diagonals = np.einsum("kii->ki", blocks)
+    diagonals += _BLOCK_DAMPING * diagonals.mean(axis=1, keepdims=True) + damping + 1e-15
+    diagonals[:, :-1] += model.penalty.l2
+    inverses = np.linalg.inv(blocks)
+
+    def precondition(residual: np.ndarray) -> np.ndarray:
+        scaled = (inverses @ residual[:, :, None])[:, :, 0]
+        # A shift that all classes share changes no probability, and so must not be amplified.
+        return scaled - scaled.mean(axis=0)
+
+    return precondition
 
 
 def conjugate_step(model: LocalModel, forcing: float, products: float) -> Step:
@@ -47,17 +77,24 @@ def conjugate_step(model: LocalModel, forcing: float, products: float) -> Step:
     -------
     Step
     """
+    design, gradient, damping, precondition = model.design, model.gradient, 0.0, None
+    is_narrow = design.width**2 <= _MAX_BLOCK_VALUES_PER_ROW * design.n_rows
+    if len(gradient) >= _MIN_BLOCKS and is_narrow:
+        # With no penalty, a class that is nearly separated has almost no curvature.
+        damping = 0.0 if model.penalty.l2 else 1e-3 * norm(gradient)
+        precondition, gradient = block_jacobi(model, damping), gradient - gradient.mean(axis=0)
 
     def times(direction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        moves = model.design.scores(direction)
-        product = model.design.gradient(model.curvature.times(moves))
-        intercepts = product[:, -1].copy()
-        add_multiple(product, model.penalty.l2, direction)
+        moves = design.scores(direction)
+        product = design.gradient(model.curvature.times(moves))
+        intercepts = product[:, -1] + damping * direction[:, -1]
+        add_multiple(product, model.penalty.l2 + damping, direction)
         product[:, -1] = intercepts
         return product, moves
 
-    step, target = Step(np.zeros(model.coef.shape), None, False), forcing * norm(model.gradient)
-    for count, (coef, scores, left) in enumerate(conjugate_gradients(times, -model.gradient), 1):
+    step, target = Step(np.zeros(model.coef.shape), None, False), forcing * norm(gradient)
+    iterates = conjugate_gradients(times, -gradient, precondition)
+    for count, (coef, scores, left) in enumerate(iterates, 1):
         step = Step(coef, scores, left <= target)
         if step.is_solved or count >= products or model.stop.is_timed_out:
             break

@@ -1,6 +1,6 @@
 """A Newton step by coordinate descent on the columns themselves, for many free coefficients.
 
-The intercepts are solved for in closed form, which centres every column under the present
+Each output's intercept is solved for in closed form, which centres every column under the present
 curvature without making it dense. Anderson extrapolation follows every few sweeps.
 """
 
@@ -12,7 +12,7 @@ import numpy as np
 
 from automl_algorithms.linear.design import Design
 from automl_algorithms.linear.local_model import LocalModel, Step
-from automl_algorithms.linear.vectors import add_scaled, array_kernel, dot, soft_threshold
+from automl_algorithms.linear.vectors import add_scaled, array_kernel, soft_threshold
 
 _SWEEPS_PER_ROUND = 6
 
@@ -86,7 +86,10 @@ class _Duplicates(NamedTuple):
 
 
 class _Descent:
-    """`weights` and `moves`, the change in the scores, keep a row for each sweep of a round."""
+    """`weights` and `moves`, the change in the scores, keep a row for each sweep of a round.
+
+    A row of `weights` ends in the change of each intercept.
+    """
 
     def __init__(self, model: LocalModel) -> None:
         self.model = model
@@ -96,53 +99,39 @@ class _Descent:
         outputs, self.columns = outputs[self.duplicates.leaders], columns[self.duplicates.leaders]
         self.ends = np.cumsum(np.bincount(outputs, minlength=len(self.free)))
         self.own, self.coupling = np.ascontiguousarray(model.curvature.own()), _coupling(model)
-        self.whitening = _whitening(self.own, self.coupling)
-        crossed, squares = self._measure()
-        self.links = crossed @ self.whitening
-        self.curvatures = np.maximum(squares - (self.links**2).sum(axis=1), 1e-10 * squares + 1e-30)
-        self.intercept_gradient = model.gradient[:, -1] @ self.whitening
+        self.links, squares = np.empty(len(outputs)), np.empty(len(outputs))
+        _measure_columns(
+            *model.design.by_column, self.columns, outputs, self.own, self.links, squares
+        )
+        totals = self.own.sum(axis=1) + 1e-30
+        centred = np.maximum(squares - self.links**2 / totals[outputs], 1e-10 * squares + 1e-30)
+        self.curvatures = np.append(centred, totals)
         self.l2 = model.penalty.l2 / self.duplicates.sizes
-        self.start = self.duplicates.totals(model.coef[:, :-1][self.free])
-        self.slopes = self._slopes(outputs)
-        self.weights = np.empty((_SWEEPS_PER_ROUND + 1, len(outputs)))
+        start = self.duplicates.totals(model.coef[:, :-1][self.free])
+        self.slopes = np.append(self._slopes(outputs) + self.l2 * start, model.gradient[:, -1])
+        self.start = np.append(start, np.zeros(len(totals)))
+        self.weights = np.empty((_SWEEPS_PER_ROUND + 1, len(self.start)))
         self.moves = np.zeros((_SWEEPS_PER_ROUND + 1, *self.own.shape))
         self.weights[-1], self.first_violation = self.start, 0.0
 
     def _slopes(self, outputs: np.ndarray) -> np.ndarray:
-        """The smooth part's gradient at `start`, with the intercepts at their optimum."""
+        """The loss's gradient in the weights of the columns as they are stored."""
         model, leaders = self.model, (outputs, self.columns)
         slopes = model.gradient[leaders] - model.penalty.l2 * model.coef[leaders]
         if model.design.is_sparse and model.design.offsets is not None:
             slopes += model.design.offsets[self.columns] * model.gradient[outputs, -1]
-        return slopes + self.l2 * self.start - self.links @ self.intercept_gradient
-
-    def _measure(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each free weight's second derivatives: with the intercepts, and in itself."""
-        crossed, squares = np.empty((len(self.columns), len(self.own))), np.empty(len(self.columns))
-        for output, part in enumerate(map(slice, [0, *self.ends], self.ends)):
-            rows = -self.coupling[output] * self.coupling
-            rows[output] = self.own[output]
-            _measure_columns(
-                *self.model.design.by_column,
-                self.columns[part],
-                rows,
-                output,
-                crossed[part],
-                squares[part],
-            )
-        return crossed, squares
+        return slopes
 
     def sweep(self, forcing: float) -> bool:
         weights, moves = self.weights[-1], self.moves[-1]
-        linked = (weights - self.start) @ self.links
         coupled, base = np.einsum("ki,ki->i", self.coupling, moves), np.empty(moves.shape[1])
         for sweep in range(_SWEEPS_PER_ROUND):
             self.weights[sweep], self.moves[sweep] = weights, moves
             violation = _sweep_columns(
                 *self.model.design.by_column,
                 (self.columns, self.ends),
-                (self.own, self.coupling, self.links),
-                (self.start, self.slopes, self.curvatures, weights, linked, coupled, base),
+                (self.own, self.coupling),
+                (self.start, self.slopes, self.curvatures, self.links, weights, coupled, base),
                 moves,
                 self.model.penalty.l1,
                 self.l2,
@@ -153,7 +142,7 @@ class _Descent:
         return False
 
     def extrapolate(self) -> None:
-        changes = np.diff(self.weights, axis=0)
+        changes = np.diff(self.weights[:, : len(self.columns)], axis=0)
         products = changes @ changes.T
         products += np.eye(len(products)) * (1e-12 * products.trace() + 1e-200)
         mixture = np.linalg.solve(products, np.ones(len(products)))
@@ -163,19 +152,21 @@ class _Descent:
             self.weights[-1], self.moves[-1] = weights, moves
 
     def _value(self, weights: np.ndarray, moves: np.ndarray) -> float:
-        change, l1 = weights - self.start, self.model.penalty.l1
-        linked = change @ self.links
-        curved = np.vdot(moves, self.model.curvature.times(moves)) - linked @ linked
-        penalised = l1 * (np.abs(weights) - np.abs(self.start)).sum() + self.l2 @ change**2 / 2
-        return float(self.slopes @ change + curved / 2 + penalised)
+        change, count = weights - self.start, len(self.columns)
+        curved = np.vdot(moves, self.model.curvature.times(moves)) + self.l2 @ change[:count] ** 2
+        grown = (np.abs(weights[:count]) - np.abs(self.start[:count])).sum()
+        return float(self.slopes @ change + curved / 2 + self.model.penalty.l1 * grown)
 
     def step(self) -> np.ndarray:
-        step, change = np.zeros_like(self.model.coef), self.weights[-1] - self.start
-        weights = self.duplicates.shared(self.weights[-1], equally=self.model.penalty.l2 > 0)
-        step[:, :-1][self.free] = weights - self.model.coef[:, :-1][self.free]
-        step[:, -1] = -self.whitening @ (self.intercept_gradient + change @ self.links)
-        if self.model.design.is_sparse:
-            step[:, -1] += step[:, :-1] @ self.model.design.offsets
+        model, step = self.model, np.zeros_like(self.model.coef)
+        totals, step[:, -1] = np.split(self.weights[-1], [len(self.columns)])
+        weights = self.duplicates.shared(totals, equally=model.penalty.l2 > 0)
+        step[:, :-1][self.free] = weights - model.coef[:, :-1][self.free]
+        if model.design.is_sparse:
+            step[:, -1] += step[:, :-1] @ model.design.offsets
+        if len(step) > 1:
+            # No one coordinate can move along a shift that all classes share.
+            step[:, :-1] -= model.penalty.best_shift(model.coef[:, :-1] + step[:, :-1])
         return step
 
 
@@ -184,41 +175,27 @@ def _coupling(model: LocalModel) -> np.ndarray:
     return np.zeros(diagonal.shape) if coupling is None else coupling
 
 
-def _whitening(own: np.ndarray, coupling: np.ndarray) -> np.ndarray:
-    """A square root of the pseudo-inverse of the intercepts' Hessian."""
-    hessian = -coupling @ coupling.T
-    np.fill_diagonal(hessian, own.sum(axis=1))
-    values, vectors = np.linalg.eigh(hessian)
-    kept = values > 1e-10 * values[-1] + 1e-300
-    return vectors[:, kept] / np.sqrt(values[kept])
-
-
 @array_kernel(fastmath=True)
 def _measure_columns(
     entries: np.ndarray,
     rows: np.ndarray,
     starts: np.ndarray,
     columns: np.ndarray,
-    derivatives: np.ndarray,
-    output: int,
-    crossed: np.ndarray,
+    outputs: np.ndarray,
+    owns: np.ndarray,
+    links: np.ndarray,
     squares: np.ndarray,
 ) -> None:
+    """Each free weight's second derivatives: with its output's intercept, and in itself."""
     for j in range(len(columns)):
         first, end = starts[columns[j]], starts[columns[j] + 1]
-        values, value_rows, own = entries[first:end], rows[first:end], derivatives[output]
-        square = 0.0
+        values, value_rows, own = entries[first:end], rows[first:end], owns[outputs[j]]
+        link, square = 0.0, 0.0
         for i in range(len(values)):
-            square += values[i] * values[i] * own[value_rows[i] if len(rows) else np.uint32(i)]
-        squares[j] = square
-        for other in range(len(derivatives)):
-            line, total = derivatives[other], 0.0
-            if len(rows):
-                for i in range(len(values)):
-                    total += values[i] * line[value_rows[i]]
-            else:
-                total = dot(values, line)
-            crossed[j, other] = total
+            weighted = values[i] * own[value_rows[i] if len(rows) else np.uint32(i)]
+            link += weighted
+            square += weighted * values[i]
+        links[j], squares[j] = link, square
 
 
 @array_kernel(no_cpython_wrapper=True, forceinline=True)
@@ -246,19 +223,24 @@ def _sweep_columns(
 ) -> float:
     """One sweep, an output at a time. Returns the norm of the violations that it met."""
     columns, ends = layout
-    owns, couplings, links = matrices
-    start, slopes, curvatures, weights, linked, coupled, base = vectors
+    owns, couplings = matrices
+    start, slopes, curvatures, links, weights, coupled, base = vectors
     violation, begin = 0.0, 0
     for output in range(len(ends)):
         own, coupling, move = owns[output], couplings[output], moves[output]
+        intercept = len(columns) + output
+        slope = slopes[intercept]
         for i in range(len(move)):
             coupled[i] -= coupling[i] * move[i]
             base[i] = coupling[i] * coupled[i]
+            slope += own[i] * move[i] - base[i]
+        # The intercept's change follows each weight's, and reaches the scores after the last.
+        shift = -slope / curvatures[intercept]
+        violation += slope * slope * (len(ends) > 1)
         for j in range(begin, ends[output]):
             first, end = starts[columns[j]], starts[columns[j] + 1]
             values, value_rows = entries[first:end], rows[first:end]
-            slope = slopes[j] + l2[j] * (weights[j] - start[j])
-            slope -= links[j, 0] * linked[0] if len(linked) == 1 else dot(links[j], linked)
+            slope = slopes[j] + l2[j] * (weights[j] - start[j]) + links[j] * shift
             if len(rows):
                 slope += _sparse_slope(values, value_rows, own, move, base)
             else:
@@ -271,16 +253,15 @@ def _sweep_columns(
                 continue
             weights[j] = weight
             violation += (change * curvature) * (change * curvature)
-            if len(linked) == 1:
-                linked[0] += change * links[j, 0]
-            else:
-                add_scaled(linked, change, links[j])
+            shift -= change * links[j] / curvatures[intercept]
             if len(rows):
                 for i in range(len(values)):
                     move[value_rows[i]] += change * values[i]
             else:
                 add_scaled(move, change, values)
+        weights[intercept] += shift
         for i in range(len(move)):
+            move[i] += shift
             coupled[i] += coupling[i] * move[i]
         begin = ends[output]
     return np.sqrt(violation)

@@ -8,6 +8,7 @@ from automl_algorithms.linear.losses import Curvature
 from automl_algorithms.linear.vectors import array_kernel
 
 _VALUES_PER_CHUNK = 2**16
+_BLOCK_ROWS_PER_COLUMN = 8
 
 
 def hessian(design: Design, curvature: Curvature, free: np.ndarray, max_rows: int) -> np.ndarray:
@@ -62,6 +63,38 @@ def hessian(design: Design, curvature: Curvature, free: np.ndarray, max_rows: in
         return total
 
     return sum_blocks(block_hessian, roots.shape[1], roots.shape[1] * size * (2 + size // 64))
+
+
+def diagonal_blocks(design: Design, curvature: Curvature) -> np.ndarray:
+    """Estimate each output's Hessian in its own coefficients, in time linear in the outputs.
+
+    Parameters
+    ----------
+    design : Design
+    curvature : Curvature
+
+    Returns
+    -------
+    ndarray of shape (outputs, width + 1, width + 1), float64
+    """
+    own, size = curvature.own(), design.width + 1
+    if design.is_sparse:
+        free = np.ones((1, size), bool)
+        return np.array([_sparse_hessian(design, Curvature(line[None]), free) for line in own])
+    count = _BLOCK_ROWS_PER_COLUMN * size
+    blocks, step = np.empty((len(own), size, size)), 1 + _VALUES_PER_CHUNK // (count * size)
+    for start in range(0, len(own), step):
+        lines = own[start : start + step]
+        # A systematic sample. Without the root, a few rows would fill it and leave it singular.
+        importance = np.sqrt(lines * (design.row_squares + 1) + 1e-200)
+        importance *= count / importance.sum(axis=1, keepdims=True)
+        drawn = np.searchsorted(importance.cumsum(), np.arange(len(lines) * count) + 0.5)
+        values = np.ones((len(drawn), size))
+        values[:, :-1] = design.block(drawn % design.n_rows, slice(None))
+        values *= np.sqrt(lines.take(drawn) / importance.take(drawn))[:, None]
+        values = values.reshape(len(lines), count, size)
+        np.matmul(values.transpose(0, 2, 1), values, out=blocks[start : start + step])
+    return blocks
 
 
 def _sample(design: Design, curvature: Curvature, count: int) -> tuple[np.ndarray, Curvature]:

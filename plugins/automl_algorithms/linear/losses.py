@@ -27,7 +27,9 @@ class Curvature(NamedTuple):
     def times(self, moves: np.ndarray) -> np.ndarray:
         product = self.diagonal * moves
         if self.coupling is not None:
-            product -= self.coupling * np.einsum("ki,ki->i", self.coupling, moves)
+            coupled = np.einsum("ki,ki->i", self.coupling, moves)
+            for line, coupling in zip(product, self.coupling, strict=True):  # it stays in cache
+                line -= coupling * coupled
         return product
 
     def own(self) -> np.ndarray:
@@ -142,8 +144,6 @@ class Softmax(Loss):
         self._present = totals > 0
         outputs = np.maximum(np.cumsum(self._present) - 1, 0)[target]
         self._true_positions = outputs * len(target) + np.arange(len(target))
-        self._true_weights = np.zeros((self._present.sum(), len(target)))
-        self._true_weights.put(self._true_positions, row_weights)
         self.null_intercepts = np.log(totals[self._present])
 
     def evaluate(self, scores: np.ndarray) -> tuple[float, np.ndarray]:
@@ -157,7 +157,7 @@ class Softmax(Loss):
 
     def residuals(self, predictions: np.ndarray) -> np.ndarray:
         residuals = predictions * self.row_weights
-        residuals -= self._true_weights
+        residuals.flat[self._true_positions] -= self.row_weights
         return residuals
 
     def curvature(self, predictions: np.ndarray) -> Curvature:

@@ -28,6 +28,20 @@ class Penalty(NamedTuple):
         gradient[:, -1] = 0
         return gradient
 
+    def best_shift(self, weights: np.ndarray) -> np.ndarray:
+        """For each column of (outputs, width) weights, what to subtract for the least penalty.
+
+        It is a median of the weights and of the stationary points between each two of them.
+        """
+        count = len(weights)
+        pulls = self.l1 * (count - 2.0 * np.arange(count + 1))[:, None] / count
+        if self.l2:
+            stationary = weights.mean(axis=0) + pulls / self.l2
+        else:
+            ends = np.where(pulls == 0, 0.0, np.copysign(np.inf, pulls))
+            stationary = np.broadcast_to(ends, (count + 1, weights.shape[1]))
+        return np.partition(np.vstack([weights, stationary]), count, axis=0)[count]
+
     def gradient_norms(self, coef: np.ndarray, loss_gradient: np.ndarray) -> tuple[float, float]:
         """The norms of the objective's minimum-norm subgradient, and of the penalty's gradient."""
         penalty_gradient = self.smooth_gradient(coef)

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 import automl
 from automl_algorithms.linear import steps
+from automl_algorithms.linear.penalty import Penalty
 from tests.algorithms.linear.helpers import (
     TASKS,
     fit,
@@ -111,6 +112,40 @@ def test_columns_with_one_entry_in_the_same_row(monkeypatch, name, l1_ratio, tas
     model = fit(name, train, reg_lambda=0.003)
     assert model.diagnostics["converged"]
     assert violation(model, train, 0.003, l1_ratio) < 1e-8
+
+
+def many_classes(make_matrix=np.asarray, rows=900, columns=8, count=30):
+    """Overlapping classes, on correlated columns of which the last repeats the first."""
+    rng = np.random.default_rng(0)
+    target = rng.permutation(rows) % count
+    features = rng.normal(0, 0.5, (count, columns))[target] + rng.normal(size=(rows, columns))
+    features = (features @ rng.normal(size=(columns, columns))).clip(-1) + 1
+    table = automl.Table.from_array(make_matrix(features[:, [*range(columns), 0]]))
+    return automl.Fold(table, target.astype(np.int32), "multiclass", count)
+
+
+@pytest.mark.parametrize("make_matrix", [np.asarray, sparse.csc_array])
+@pytest.mark.parametrize(("name", "l1_ratio"), [*PENALTIES, ("ols", 0.0)])
+@pytest.mark.twin
+def test_many_classes_need_no_hessian(monkeypatch, name, l1_ratio, make_matrix):
+    monkeypatch.setattr(steps, "_MAX_HESSIAN_SIZE", 0)
+    train, params = many_classes(make_matrix), {} if name == "ols" else {"reg_lambda": 2e-4}
+    model = fit(name, train, **params)
+    assert violation(model, train, params.get("reg_lambda", 0), l1_ratio) < 1e-8
+    assert model.diagnostics["n_iter"] <= 20
+    if not l1_ratio:  # the solution of least norm
+        weights = model.details()["standardised_coef"]
+        assert_allclose(weights[:, 0], weights[:, -1], atol=1e-6)
+        assert_allclose(weights.sum(axis=0), 0, atol=1e-6)
+
+
+@pytest.mark.parametrize("count", [3, 4])
+@pytest.mark.parametrize("penalty", [Penalty(1, 0), Penalty(1, 0.3), Penalty(0.1, 2)])
+def test_no_shift_of_all_classes_has_a_lower_penalty(penalty, count):
+    weights = np.random.default_rng(0).normal(1, 2, (count, 20)).clip(0)
+    shifted = (weights - penalty.best_shift(weights))[:, :, None] + np.linspace(-1, 1, 201)
+    values = (penalty.l1 * np.abs(shifted) + penalty.l2 / 2 * shifted**2).sum(axis=0)
+    assert_allclose(values[:, 100], values.min(axis=1))
 
 
 def spectra(rows=120, columns=60):
