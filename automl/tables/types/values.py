@@ -9,7 +9,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, TypeAlias, TypeVar
+from typing import Any, Generic, TypeAlias, TypeGuard, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -160,7 +160,7 @@ def _from_strings(cells: np.ndarray) -> pa.ChunkedArray:
     return pa.chunked_array([pa.array(cells, pa.large_string(), from_pandas=True)])
 
 
-def is_plain_numbers(values: Values) -> bool:
+def is_plain_numbers(values: Values) -> TypeGuard[np.ndarray]:
     """Whether these are numbers already, and not booleans, dates or durations."""
     return type(values) is np.ndarray and values.dtype.kind in "iuf" and not values.dtype.metadata
 
@@ -298,7 +298,7 @@ def factorize(values: Values | pa.Array) -> Factorized:
     return _from_dictionary(dictionary_encoded(array))
 
 
-def _holds_strings(values: Any) -> bool:
+def _holds_strings(values: Any) -> TypeGuard[pa.ChunkedArray]:
     return is_text(values) and values.type in (pa.large_string(), pa.string())
 
 
