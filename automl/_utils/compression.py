@@ -16,7 +16,7 @@ import numpy as np
 MIN_BYTES = 2**17
 _MIN_ARRAY_BYTES, _SAMPLED_BYTES = 2**12, 2**17
 #: An array that shrinks less is worth more as it is, because it can be mapped.
-_MAX_RATIO = 0.8
+_MAX_RATIO = 0.92
 _PREFIX = "zstd "
 
 

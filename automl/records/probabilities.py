@@ -5,6 +5,8 @@ from collections.abc import Mapping
 import numpy as np
 
 _TOP, _OTHERS, _ERROR = ".top", ".others", ".error"
+#: Of the 24 significant bits of a float32.
+_DROPPED_BITS = 18
 
 
 def pack(name: str, probabilities: np.ndarray, is_rounded: bool) -> dict[str, np.ndarray]:
@@ -15,7 +17,7 @@ def pack(name: str, probabilities: np.ndarray, is_rounded: bool) -> dict[str, np
     name : str
     probabilities : ndarray of shape (rows, classes), float32
     is_rounded : bool
-        Whether to round all but each row's largest to 8 significant bits, which keeps the relative
+        Whether to round all but each row's largest to 6 significant bits, which keeps the relative
         precision of small probabilities. Otherwise `unpack` restores every bit.
     """
     n_rows, n_classes = probabilities.shape
@@ -25,7 +27,7 @@ def pack(name: str, probabilities: np.ndarray, is_rounded: bool) -> dict[str, np
     arrays = {name + _TOP: top.astype(np.min_scalar_type(n_classes)), name + _OTHERS: others}
     if is_rounded:
         bits = others.view(np.uint32)
-        bits[:] = (bits + 0x8000) & 0xFFFF0000
+        bits[:] = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
     else:
         arrays[name + _ERROR] = probabilities[is_top].view(np.int32) - _rest(others).view(np.int32)
     return arrays

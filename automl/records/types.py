@@ -184,7 +184,7 @@ class TrialOutcome:
 class Predictions(NamedTuple):
     """The content of a trial's artifact, as float32 in the units of `transform`.
 
-    From 20,000 rows on, out-of-fold probabilities are stored with 8 significant bits.
+    From 20,000 rows on, out-of-fold probabilities are stored with 6 significant bits.
     """
 
     #: For the validation rows of each inner fold in turn.
@@ -350,7 +350,8 @@ class RunRecords:
     #: Ordered by trial number within each study.
     trials: Sequence[TrialRecord]
     #: For one table, by algorithm: `Model.details` of its saved model's first fold, as JSON
-    #: values, with coefficients in the user's units.
+    #: values, with coefficients in the user's units. On a wide table, `coef_path` has only the
+    #: columns in `path_names`.
     details: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     diagnostics: Diagnostics | None = None
     #: The files that the records name. None where they are not kept, as in an estimator.

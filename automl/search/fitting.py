@@ -29,6 +29,7 @@ DEADLINE_SHARE = 0.9
 USED_UP_SHARE = 0.7
 _LINEAR_IN_THE_TARGET = ("coef", "coef_path", "term_coef", "term_coef_path", "intercept")
 _FOR_ESTIMATORS = ("coef_sources", "coef_spreads")
+_MAX_PATH_VALUES, _MIN_PATH_COLUMNS = 20_000, 20
 
 
 @dataclass
@@ -134,7 +135,18 @@ def details_in_user_units(
 ) -> dict[str, Any]:
     """`Model.details` as JSON values, with the coefficients of the unscaled target."""
     kept = {name: value for name, value in details.items() if name not in _FOR_ESTIMATORS}
-    return json.loads(to_json(rescaled(kept, transform, link)))
+    return json.loads(to_json(rescaled(kept | _narrow_path(kept), transform, link)))
+
+
+def _narrow_path(details: Mapping[str, Any]) -> dict[str, Any]:
+    """On a wide table, the path of only the strongest coefficients, and their names."""
+    path, names = np.asarray(details.get("coef_path", ())), details.get("coef_names", ())
+    if path.size <= _MAX_PATH_VALUES or path.shape[-1] != len(names):
+        return {}
+    strengths = np.abs(details.get("standardised_coef", path[-1])).reshape(-1, len(names))
+    count = max(_MAX_PATH_VALUES * len(names) // path.size, _MIN_PATH_COLUMNS)
+    kept = np.sort(np.argsort(-strengths.max(axis=0), kind="stable")[:count])
+    return {"coef_path": path[..., kept], "path_names": [names[index] for index in kept]}
 
 
 def rescaled(details: Mapping[str, Any], transform: TargetTransform, link: Link) -> dict[str, Any]:

@@ -11,6 +11,7 @@ import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from itertools import count, islice
 from statistics import fmean
@@ -19,7 +20,7 @@ from automl._utils.progress import Progress
 from automl.execution.context import Failure
 from automl.execution.executor import Executor, Submission
 from automl.records.store import Store
-from automl.records.types import ALL_ROWS, BASELINE, FAILURES, TrialOutcome
+from automl.records.types import ALL_ROWS, BASELINE, FAILURES, TrialOutcome, best_trial
 from automl.search.budget import FALLBACK_LIMITS, Assignment, Shares, StudyClock
 from automl.search.racing import Race
 from automl.search.running_trial import RunningTrial
@@ -267,6 +268,10 @@ class Scheduler:
                 sibling.expected = max(sibling.expected, needed)
 
     def _add(self, queue: _Queue, outcome: TrialOutcome) -> None:
+        record, best = outcome.record, queue.study.best
+        # Reports show only a best trial's details, and this one can never be the best.
+        if best and best_trial([best, record], queue.study.plan.record) is best:
+            outcome = replace(outcome, details={})
         self._store.add(queue.study.key, outcome)
         queue.study.add(outcome.record)
         queue.observe(outcome.record)

@@ -93,7 +93,7 @@ def coefficients(algorithm: str, details: Details, classes: Sequence[str]) -> Co
     if len(intercept) == len(coef) and np.isfinite(intercept).all():
         rows.append(("(intercept)", intercept[:_MAX_CLASSES].tolist()))
     removed = [str(name) for name in details.get("removed_columns") or ()]
-    path = _path_chart(details, names)
+    path = _path_chart(details, details.get("path_names") or names)
     return Coefficients(algorithm, headings[:_MAX_CLASSES], rows, len(names), removed, path)
 
 

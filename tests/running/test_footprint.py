@@ -11,6 +11,7 @@ from automl.records.artifacts import Artifacts
 from automl.records.store import Store
 from automl.records.types import Predictions
 from automl.search import search
+from automl.search.fitting import details_in_user_units
 from tests.running.toys import line_table, scores, toy_run
 
 
@@ -92,7 +93,17 @@ def test_only_many_out_of_fold_probabilities_are_rounded(n_rows, n_classes):
     assert np.array_equal(Predictions.read(artifacts, name, only_test=True).test, test)
     assert np.array_equal(stored.out_of_fold, inner) == (n_rows < 20_000)
     is_top = inner == inner.max(axis=1, keepdims=True)
-    np.testing.assert_allclose(stored.out_of_fold[~is_top], inner[~is_top], 2**-8, 1e-38)
+    np.testing.assert_allclose(stored.out_of_fold[~is_top], inner[~is_top], 2**-6, 1e-38)
     np.testing.assert_allclose(stored.out_of_fold.sum(axis=1), 1, atol=1e-6)
     share = len(artifacts.read(name)) / (inner.nbytes + test.nbytes)
     assert share < (1 if n_rows < 20_000 else 0.6)
+
+
+def test_a_wide_path_keeps_its_strongest_columns():
+    path = np.random.default_rng(0).normal(size=(50, 2, 1000))
+    path[-1, 1, 777] = 99
+    details = {"coef_path": path, "coef_names": list(map(str, range(1000)))}
+    stored = details_in_user_units(details, TargetTransform(), "identity")
+    assert len(stored["path_names"]) == 200
+    assert "777" in stored["path_names"]
+    assert np.array_equal(stored["coef_path"], path[..., list(map(int, stored["path_names"]))])
