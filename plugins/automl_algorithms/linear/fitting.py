@@ -32,6 +32,8 @@ _DEFAULT_SHARE_OF_MAX_L1 = 0.01
 _SEARCH_TOL, _PATH_TOL, _LARGE_TOL, _SMALL_TOL = 3e-2, 1e-2, 2e-4, 1e-7
 _SEARCH_MIN_DECREASE = 1e-4
 _SMALL_SIZE = 250_000
+# A search fits the path only for a chart. For more classes, that takes much of its time.
+_MAX_CHARTED_CLASSES = 20
 
 
 def ols(train: Fold, valid: Fold | None, params: Params, context: FitContext) -> LinearModel:
@@ -107,7 +109,7 @@ def _penalised(
             stop = stop._replace(min_decrease=_SEARCH_MIN_DECREASE * (params["tol"] is None))
             solution = solve(problem, penalty, stop, warm_start(problem, penalty, stop.deadline))
         diagnostics: dict[str, Any] = {"reg_lambda": float(reg_lambda)}
-        if params["path"]:
+        if params["path"] and (valid is None or train.n_classes <= _MAX_CHARTED_CLASSES):
             rough = stop._replace(
                 tol=params["tol"] or (stop.tol if problem.has_gram else _PATH_TOL)
             )

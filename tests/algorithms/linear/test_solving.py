@@ -9,7 +9,7 @@ from sklearn.linear_model import ElasticNet, LinearRegression, LogisticRegressio
 from sklearn.preprocessing import StandardScaler
 
 import automl
-from automl_algorithms.linear import steps
+from automl_algorithms.linear import fitting, steps
 from automl_algorithms.linear.penalty import Penalty
 from tests.algorithms.linear.helpers import (
     TASKS,
@@ -137,6 +137,14 @@ def test_many_classes_need_no_hessian(monkeypatch, name, l1_ratio, make_matrix):
         weights = model.details()["standardised_coef"]
         assert_allclose(weights[:, 0], weights[:, -1], atol=1e-6)
         assert_allclose(weights.sum(axis=0), 0, atol=1e-6)
+
+
+def test_a_search_fits_no_path_for_many_classes():
+    params = {"reg_lambda": 0.1, "path": True, "tol": 0.1, "max_iter": 2}
+    for count, has_path in [(20, True), (21, False)]:
+        train = many_classes(rows=100, count=count)
+        model = fitting.ridge(train, train, params, automl.FitContext())
+        assert ("coef_path" in model.diagnostics) == has_path
 
 
 @pytest.mark.parametrize("count", [3, 4])
