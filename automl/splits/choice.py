@@ -75,7 +75,8 @@ def choose_split(
     problem : Problem
         With the chosen groups or times, and notes on them.
     """
-    choice, notes = SplitChoice(), []
+    choice = SplitChoice()
+    notes: list[Note] = []
     is_open = problem.groups is None and problem.times is None
     if is_open and problem.table.n_rows >= MIN_ROWS:
         choice, problem, notes = _choose_columns(problem, metric, wording, check)

@@ -92,8 +92,8 @@ def diagonal_blocks(design: Design, curvature: Curvature) -> np.ndarray:
         values = np.ones((len(drawn), size))
         values[:, :-1] = design.block(drawn % design.n_rows, slice(None))
         values *= np.sqrt(lines.take(drawn) / importance.take(drawn))[:, None]
-        values = values.reshape(len(lines), count, size)
-        np.matmul(values.transpose(0, 2, 1), values, out=blocks[start : start + step])
+        stacked = values.reshape(len(lines), count, size)
+        np.matmul(stacked.transpose(0, 2, 1), stacked, out=blocks[start : start + step])
     return blocks
 
 
