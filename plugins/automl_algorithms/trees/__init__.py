@@ -12,7 +12,7 @@ _BYTES_PER_CELL = 3.0
 
 @automl.hookimpl
 def automl_algorithms() -> list[automl.Algorithm]:
-    """Register the five tree learners, without importing Numba."""
+    """Register the tree learners, without importing Numba."""
     return [
         built_in(
             name,

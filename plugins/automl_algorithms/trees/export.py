@@ -5,11 +5,23 @@ a test of membership, but onnxruntime copies the subtree below it for each membe
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 import automl
 from automl_algorithms._common.links import onnx_inverse_link
+from automl_algorithms.trees.binning.derived import (
+    JOIN,
+    JOIN_MULTIPLIER,
+    LOOK_UP,
+    MAX_ROUNDED,
+    N_KEYS,
+    ROUND,
+    ROUND_MULTIPLIER,
+    DerivedColumns,
+    KeyTable,
+)
 from automl_algorithms.trees.binning.mapper import PRODUCT, RATIO, SUM
 from automl_algorithms.trees.nodes import ABSENT, DerivedFeature, TreeNodes
 
@@ -21,6 +33,8 @@ def to_onnx(nodes: TreeNodes, columns: automl.Tensor) -> automl.Tensor:
     """Give what `TreeModel.predict` does, for a (rows, columns) tensor of float64."""
     scores = columns.repeat_for_rows(nodes.base_scores)
     stops = np.append(nodes.roots[1:], len(nodes.feature))
+    if nodes.derived:
+        columns = _extend(nodes.derived, columns)
     features = _features(nodes.features, columns) if nodes.features else columns
     parts = [_Group(nodes, trees, stops).evaluate(features) for trees in _groups(nodes, stops)]
     if nodes.median_weights is not None:
@@ -32,6 +46,52 @@ def to_onnx(nodes: TreeNodes, columns: automl.Tensor) -> automl.Tensor:
     return onnx_inverse_link(scores, nodes.link)
 
 
+def _arithmetic(a: automl.Tensor, operation: int, b: automl.Tensor, factor: Any) -> automl.Tensor:
+    if operation == SUM:
+        return a + b * factor
+    return a * b if operation == PRODUCT else a / b
+
+
+def _wrap(values: automl.Tensor) -> automl.Tensor:
+    return values - (values / N_KEYS).apply("Floor") * N_KEYS
+
+
+def _look_up(keys: automl.Tensor, table: KeyTable, default: float) -> automl.Tensor:
+    found = keys.astype(np.int64).apply(
+        "LabelEncoder",
+        # The table must not be empty, and no key is -1.
+        keys_int64s=[-1, *table.keys.tolist()],
+        values_floats=[default, *table.values.tolist()],
+        default_float=default,
+        dtype=np.float32,
+    )
+    return found.astype(np.float64)
+
+
+def _extend(derived: DerivedColumns, table: automl.Tensor) -> automl.Tensor:
+    """Give what `DerivedColumns.extend` does."""
+    graph, added = table.graph, list[automl.Tensor]()
+
+    def column(number: int) -> automl.Tensor:
+        return (
+            table.take([number]) if number < derived.n_inputs else added[number - derived.n_inputs]
+        )
+
+    for source, operation, other, factor in derived.steps:
+        a = column(source)
+        if operation == ROUND:
+            rounded = (a * factor).apply("Round").clip(-MAX_ROUNDED, MAX_ROUNDED)
+            rounded = graph.where(a.apply("IsNaN"), MAX_ROUNDED + 1, rounded)
+            added.append(_wrap(_wrap(rounded) * ROUND_MULTIPLIER))
+        elif operation == JOIN:
+            added.append(_wrap(a * JOIN_MULTIPLIER + column(other)))
+        elif operation == LOOK_UP:
+            added.append(_look_up(a, derived.tables[other], factor))
+        else:
+            added.append(_arithmetic(a, operation, column(other), factor))
+    return graph.hstack([table, *added])
+
+
 def _features(features: list[DerivedFeature], columns: automl.Tensor) -> automl.Tensor:
     graph = columns.graph
     source, operation, other, factor = map(
@@ -39,8 +99,9 @@ def _features(features: list[DerivedFeature], columns: automl.Tensor) -> automl.
     )
     values = a = columns.take(source)
     b = columns.take(other)
-    for kind, crossed in ((SUM, a + b * factor), (PRODUCT, a * b), (RATIO, a / b)):
+    for kind in (SUM, PRODUCT, RATIO):
         if (operation == kind).any():
+            crossed = _arithmetic(a, kind, b, factor)
             values = graph.where(graph.constant(operation == kind), crossed, values)
     is_level = np.array([feature.level_values is not None for feature in features])
     if not is_level.any():

@@ -1,7 +1,7 @@
 """The fitted model of every tree learner, and its saved form."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 import automl
 from automl_algorithms._numba.simd import LANES
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.edges import MAX_BINS
 from automl_algorithms.trees.binning.encoder import (
     ENCODER_PREFIX,
@@ -103,6 +104,8 @@ class TreeModel(automl.Model):
         The parameters that early stopping chose.
     has_all_edges : bool
         False if the model was saved without the edges of unused columns, and so has no encoder.
+    derived : DerivedColumns, optional
+        The columns that `mapper` reads after the table's own.
     """
 
     mapper: BinMapper
@@ -116,6 +119,26 @@ class TreeModel(automl.Model):
     history: Mapping[str, np.ndarray] = field(default_factory=dict)
     settled: Mapping[str, Any] = field(default_factory=dict)
     has_all_edges: bool = True
+    derived: DerivedColumns | None = None
+
+    def with_derived(self, derived: DerivedColumns) -> "TreeModel":
+        """Attach the derived columns that the splits need, and drop unused generated features."""
+        if not derived.steps:
+            return self
+        used = np.union1d(np.arange(self.mapper.n_plain_numeric), self.trees.used_features)
+        splits = self.trees.splits.copy()
+        mapper, splits[:, 0] = self.mapper.select(used), np.searchsorted(used, splits[:, 0])
+        features = mapper.features
+        kept, numbers = derived.select(features["source"].tolist() + features["other"].tolist())
+        for name in ("source", "other"):
+            features[name] = numbers[features[name]]
+        trees = replace(self.trees, splits=splits)
+        return replace(self, mapper=mapper, trees=trees, derived=kept)
+
+    @cached_property
+    def columns(self) -> DerivedColumns:
+        """All the columns that `mapper` reads."""
+        return self.derived or DerivedColumns(self.n_columns)
 
     @property
     def is_regression(self) -> bool:
@@ -150,7 +173,8 @@ class TreeModel(automl.Model):
         ndarray of shape (rows,) or (rows, classes), float64
         """
         check_columns(table, self.n_columns)
-        tables = iter_chunks(table, self._rows_per_call(threads))
+        step, extended = self._rows_per_call(threads), self.columns.chunks(table, threads)
+        tables = (part for wide in extended for part in iter_chunks(wide, step))
         chunks = (BinnedChunk(Sources(part), part.n_rows) for part in tables)
         return self._predict_chunks(chunks, table.n_rows, threads)
 
@@ -164,7 +188,8 @@ class TreeModel(automl.Model):
         """Give what `predict` would, from the output of `BinEncoder.encode`."""
         if isinstance(encoded, automl.Table):
             return self.predict(encoded, threads)
-        return self._predict_chunks(encoded, sum(chunk.n_rows for chunk in encoded), threads)
+        chunks = (part for chunk in encoded for part in chunk.extended(self.columns, threads))
+        return self._predict_chunks(chunks, sum(chunk.n_rows for chunk in encoded), threads)
 
     def _rows_per_call(self, threads: int) -> int:
         """Few enough that Ctrl-C is noticed, and that a weighted median's votes stay small."""
@@ -236,10 +261,12 @@ class TreeModel(automl.Model):
 
     def details(self) -> Mapping[str, Any]:
         """Give each column's share of the gain, the fit's history and its settled parameters."""
-        features, halves = self.mapper.features[self.trees.splits[:, 0]], self.trees.gains / 2
-        # A feature that combines two columns gives each half of its gain.
-        others = np.where(features["operation"] == UNCROSSED, features["source"], features["other"])
-        gains = sum(np.bincount(c, halves, self.n_columns) for c in (features["source"], others))
+        gains = np.zeros(self.n_columns)
+        by_feature = np.bincount(self.trees.splits[:, 0], self.trees.gains)
+        for feature in self.trees.used_features:
+            # A feature that combines columns gives each an equal part of its gain.
+            inputs = self.columns.inputs_of(self.mapper.formula(feature))
+            gains[inputs] += by_feature[feature] / len(inputs)
         importances = gains / (np.sum(gains) or 1.0)
         return {"feature_importances": importances, **self.history, **self.settled}
 
@@ -273,7 +300,7 @@ def _save(model: TreeModel) -> automl.ModelState:
         mapper, arrays["splits"] = without_unused_edges(mapper, arrays["splits"])
     if len(trees.splits) >= _MIN_PACKED_SPLITS:
         arrays |= pack_splits(arrays.pop("splits"), arrays.pop("gains"), trees.sizes[:, 0])
-    arrays |= mapper.arrays()
+    arrays |= mapper.arrays() | model.columns.arrays()
     if encoder:
         arrays |= encoder.state().arrays
     arrays["starting_scores"] = model.initial_scores
@@ -322,18 +349,20 @@ def _array(state: automl.ModelState, name: str, prefix: str = "") -> np.ndarray:
     return np.ascontiguousarray(array.astype(dtype, casting="equiv", copy=False))
 
 
-def _read_mapper(state: automl.ModelState, prefix: str = "") -> BinMapper:
+def _read_mapper(state: automl.ModelState, derived: DerivedColumns, prefix: str = "") -> BinMapper:
     features = _array(state, "features", prefix).reshape(-1).view(Feature.dtype)
     mapper = BinMapper(features, _array(state, "lookup", prefix))
-    _check_features(mapper, int(state.values["n_columns"]))
+    _check_features(mapper, derived)
     return mapper
 
 
 def _assemble(state: automl.ModelState) -> TreeModel:
-    arrays, values, mapper = state.arrays, state.values, _read_mapper(state)
+    arrays, values = state.arrays, state.values
+    derived = DerivedColumns.restore(int(values["n_columns"]), arrays)
+    mapper = _read_mapper(state, derived)
     has_encoder = any(name.startswith(ENCODER_PREFIX) for name in arrays)
     if has_encoder:
-        mapper = _read_mapper(state, ENCODER_PREFIX).followed_by(mapper)
+        mapper = _read_mapper(state, derived, ENCODER_PREFIX).followed_by(mapper)
     is_first_format = values["version"] == 1
     if "splits" not in arrays:
         unpacked = unpack_splits(arrays, _array(state, "sizes")[:, 0])
@@ -351,6 +380,7 @@ def _assemble(state: automl.ModelState) -> TreeModel:
         {n.removeprefix(_HISTORY): a for n, a in arrays.items() if n.startswith(_HISTORY)},
         dict(values["settled"]),
         has_all_edges=has_encoder or is_first_format,
+        derived=derived,
     )
 
 
@@ -363,11 +393,13 @@ def _within(values: np.ndarray, stop: np.ndarray | int) -> np.ndarray:
     return (values >= 0) & (values < stop)
 
 
-def _check_features(mapper: BinMapper, n_columns: int) -> None:
+def _check_features(mapper: BinMapper, derived: DerivedColumns) -> None:
     features = mapper.features
     start, size = features["start"].astype(np.int64), features["size"]
     for source in (features["source"], features["other"]):
-        _require(_within(source, n_columns), "features")
+        _require(_within(source, derived.n_columns), "features")
+    is_plain = (features["first_rank"] == NUMERIC) & (features["operation"] == UNCROSSED)
+    _require(features["source"][is_plain] < derived.n_inputs, "features")
     _require(_within(features["factor"], len(mapper.lookup)), "features")
     _require((start >= 0) & (size > 0) & (start + size <= len(mapper.lookup)), "features")
     edges = size[features["first_rank"] == NUMERIC]

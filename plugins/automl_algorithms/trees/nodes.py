@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.edges import MAX_BINS
 from automl_algorithms.trees.binning.mapper import NUMERIC, BinMapper, Formula, concatenate_ranges
 from automl_algorithms.trees.forest import IN_SET, MISSING_RIGHT
@@ -71,6 +72,8 @@ class TreeNodes:
         the scores by their sum.
     median_weights : ndarray of shape (trees,), float64, or None
         If present, leaves are combined by their weighted median, and not summed (AdaBoost.R2).
+    derived : DerivedColumns or None
+        The columns that formulas read after the table's own.
     """
 
     features: list[DerivedFeature]
@@ -88,6 +91,7 @@ class TreeNodes:
     base_scores: np.ndarray
     link: str
     median_weights: np.ndarray | None
+    derived: DerivedColumns | None = None
 
 
 def _derived_feature(mapper: BinMapper, index: int) -> DerivedFeature:
@@ -185,4 +189,5 @@ def list_nodes(model: TreeModel) -> TreeNodes:
         base_scores=base_scores[:1] if is_median else base_scores,
         link=LINK_NAMES[model.link],
         median_weights=model.tree_weights,
+        derived=model.derived,
     )

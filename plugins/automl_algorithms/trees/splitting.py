@@ -3,6 +3,7 @@
 import numpy as np
 
 from automl_algorithms._numba.intrinsics import pointer_to, stack
+from automl_algorithms._numba.maths import random_below, splitmix
 from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
@@ -25,7 +26,7 @@ from automl_algorithms._numba.simd import (
 )
 from automl_algorithms._numba.structs import Bytes, Floats, Int32, Int32s, Int64s, Struct
 from automl_algorithms.trees.binning.edges import MAX_BINS
-from automl_algorithms.trees.binning.layout import BinnedData
+from automl_algorithms.trees.binning.layout import BinnedData, CellRange
 from automl_algorithms.trees.forest import MISSING_RIGHT
 from automl_algorithms.trees.histogram import gradient_of, hessian_of, unpack
 
@@ -50,6 +51,7 @@ class SplitParams(Struct):
     #: A symmetric tree's gains are raised at random by up to this share. `key` fixes the draws.
     noise: float
     key: int
+    random_cuts: bool
     #: Whether there are monotone constraints, and for each histogram cell the direction in which
     #: the split after it must move the score: 1, -1 or 0.
     is_constrained: bool
@@ -235,11 +237,40 @@ def record_cut(node: Node, bins: BinnedData, cell: int, missing_right: bool) -> 
     node.test = cut
 
 
+@inline
+def _random_cell(node: Node, span: CellRange, key: int) -> int:
+    """The cut beside a row that is drawn by its hessian: after its bin, unless that is the last."""
+    cells, whole = node.cells, hessian_of(node.total)
+    drawn, cell, size = random_below(key, span.first, whole), np.int64(span.first), span.size + 0
+    while size > 1:
+        half = size >> 1
+        cell += half * (hessian_of(cells[cell + half - 1]) <= drawn)
+        size -= half
+    return int(cell - (hessian_of(cells[cell]) == whole and cell > span.first))
+
+
+@routine
+def _search_random_cuts(
+    node: Node, split_params: SplitParams, bins: BinnedData, first: int, stop: int
+) -> None:
+    key = splitmix(split_params.key, node.total)
+    for feature in range(first, stop):
+        if not split_params.allowed[feature]:
+            continue
+        span = bins.spans[feature]
+        cell, missing = _random_cell(node, span, key), node.cells[span.first]
+        if scan(node, split_params, node.cells, cell, cell + 1, 0) >= 0:
+            record_cut(node, bins, cell, False)
+        may_move = missing != 0 and cell > span.first
+        if may_move and scan(node, split_params, node.cells, cell, cell + 1, missing) >= 0:
+            record_cut(node, bins, cell, True)
+
+
 @routine
 def search_ordered(
     node: Node, split_params: SplitParams, bins: BinnedData, first: int, stop: int
 ) -> None:
-    """Try every cut of these features, with missing values on either side.
+    """Try every cut of these features, or a random one of each, with missing values on either side.
 
     Parameters
     ----------
@@ -250,6 +281,9 @@ def search_ordered(
     first, stop : int
         A range of ordered features.
     """
+    if split_params.random_cuts:
+        _search_random_cuts(node, split_params, bins, first, stop)
+        return
     run = NO_SPLIT
     for feature in range(first, stop):
         if not split_params.allowed[feature]:

@@ -18,9 +18,10 @@ import automl
 from automl_algorithms._numba.routines import entry, inline
 from automl_algorithms._numba.simd import full, load, multiply_add, store, where
 from automl_algorithms._numba.structs import Bytes, Doubles, Int32, Int32s, Struct, aligned
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.edges import MAX_BINS
 from automl_algorithms.trees.binning.features import FeatureReader
-from automl_algorithms.trees.binning.mapper import UNCROSSED, make_team
+from automl_algorithms.trees.binning.mapper import make_team
 from automl_algorithms.trees.nodes import ABSENT, TreeNodes
 
 #: The rows that walk a tree together, one in each lane.
@@ -207,7 +208,7 @@ class TreeExplainer:
     """
 
     def __init__(self, nodes: TreeNodes) -> None:
-        self._features, self._link = nodes.features, nodes.link
+        self._features, self._link, self._derived = nodes.features, nodes.link, nodes.derived
         shares, reach, depths = _walk_down(nodes)
         width = nodes.value.shape[1]
         self._base = nodes.base_scores.copy()
@@ -241,16 +242,16 @@ class TreeExplainer:
         }
 
     def explain(self, table: automl.Table, threads: int) -> automl.Explanation:
-        """Explain the scores of a table's rows. A cross gives half to each of its columns."""
+        """Explain the scores of a table's rows. A cross gives its columns equal parts."""
+        derived = self._derived or DerivedColumns(table.n_columns)
+        inputs = [derived.inputs_of(feature.formula) for feature in self._features]
         contributions = np.zeros((table.n_rows, table.n_columns, len(self._base)))
         step = ROWS * max(_NODE_VISITS_PER_CALL // (ROWS * len(self._fields["nodes"]) + 1), threads)
         for start in range(0, table.n_rows if self._features else 0, step):
             rows = slice(start, start + step)
-            by_feature = self._by_feature(table.take(rows), threads)
-            for (formula, _), values in zip(self._features, by_feature, strict=True):
-                is_cross = formula.operation != UNCROSSED
-                for column in (formula.source, formula.other)[: 1 + is_cross]:
-                    contributions[rows, column] += values / (1 + is_cross)
+            by_feature = self._by_feature(derived.extend(table.take(rows), threads), threads)
+            for columns, values in zip(inputs, by_feature, strict=True):
+                contributions[rows, columns] += values[:, None] / len(columns)
         return automl.Explanation(contributions, self._base, self._link)
 
     def _by_feature(self, table: automl.Table, threads: int) -> np.ndarray:

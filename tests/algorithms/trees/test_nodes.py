@@ -8,6 +8,7 @@ from scipy.special import softmax
 import automl
 from automl_algorithms.trees.binning.mapper import PRODUCT, RATIO, SUM, UNCROSSED
 from tests.algorithms.trees.helpers import ALGORITHMS, TASKS, as_fold, as_table, fit, mixed_fold
+from tests.algorithms.trees.twin import extended
 
 restore = ALGORITHMS["xgb_style"].restore
 
@@ -25,6 +26,7 @@ def feature_values(feature, rows):
 
 def find_leaves(nodes, rows):
     """(trees, rows)"""
+    rows = extended(nodes.derived, rows)
     values = np.array([feature_values(feature, rows) for feature in nodes.features])
     at = np.repeat(nodes.roots[:, None], len(rows), axis=1)
     while (inside := nodes.feature[at] >= 0).any():

@@ -9,9 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import automl
 from automl.models.explanation import through_link
-from automl_algorithms.trees.binning.mapper import UNCROSSED
 from tests.algorithms.trees.helpers import ALGORITHMS, TASKS, as_fold, as_table, fit, mixed_fold
 from tests.algorithms.trees.test_nodes import feature_values
+from tests.algorithms.trees.twin import extended, inputs
 
 
 def expectation(nodes, node, values, subsets):
@@ -32,7 +32,8 @@ def expectation(nodes, node, values, subsets):
 
 def brute_force(nodes, row):
     """(columns, outputs), from every subset of each tree's features."""
-    values = [feature_values(feature, row[None])[0] for feature in nodes.features]
+    wide = extended(nodes.derived, row[None])
+    values = [feature_values(feature, wide)[0] for feature in nodes.features]
     result = np.zeros((len(row), len(nodes.base_scores)))
     ends = [*nodes.roots[1:], len(nodes.feature)]
     for root, end, output in zip(nodes.roots, ends, nodes.outputs, strict=True):
@@ -44,9 +45,8 @@ def brute_force(nodes, row):
             without = numbers[subsets[feature] == 0]
             weights = [1 / len(used) / comb(len(used) - 1, n) for n in np.bitwise_count(without)]
             value = weights @ (worth[without | 1 << bit] - worth[without])
-            source, operation, other, _ = nodes.features[feature].formula
-            for column in (source, source if operation == UNCROSSED else other):
-                result[column, output : output + len(value)] += value / 2
+            columns = inputs(nodes.derived, nodes.features[feature].formula)
+            result[list(columns), output : output + len(value)] += value / len(columns)
     return result
 
 

@@ -6,6 +6,9 @@ from itertools import count
 import numpy as np
 from scipy.special import expit, softmax
 
+from automl_algorithms.trees.binning import derived as steps
+from automl_algorithms.trees.binning.mapper import PRODUCT, RATIO, SUM, UNCROSSED
+
 
 @dataclass
 class Twin:
@@ -101,3 +104,35 @@ class Twin:
                     scores[rows, output] += self.learning_rate * leaf
         means = link(scores)
         return np.hstack([1 - means, means]) if fold.task == "binary" else means.squeeze()
+
+
+def extended(derived, rows):
+    """A matrix with its derived columns. Keys are worked out in integers."""
+    columns, n_keys = list(rows.T), int(steps.N_KEYS)
+    for source, operation, other, factor in derived.steps if derived else ():
+        a = columns[source]
+        with np.errstate(all="ignore"):
+            if operation == steps.LOOK_UP:
+                table = dict(zip(*(part.tolist() for part in derived.tables[other]), strict=True))
+                values = np.array([table.get(key, factor) for key in a.tolist()])
+            elif operation == steps.ROUND:
+                limit = steps.MAX_ROUNDED
+                rounded = np.nan_to_num(np.rint(a * factor).clip(-limit, limit), nan=limit + 1)
+                values = rounded.astype(np.int64) * int(steps.ROUND_MULTIPLIER) % n_keys
+            elif operation == steps.JOIN:
+                values = (a * int(steps.JOIN_MULTIPLIER) + columns[other]) % n_keys
+            else:
+                b = columns[other]
+                values = {SUM: a + factor * b, PRODUCT: a * b, RATIO: a / b}[operation]
+        columns.append(values)
+    return np.column_stack(columns)
+
+
+def inputs(derived, formula):
+    """The set of the table's own columns behind a formula."""
+    is_unary = formula.operation in (UNCROSSED, steps.ROUND, steps.LOOK_UP)
+    found = set()
+    for column in [formula.source, formula.other][: 2 - is_unary]:
+        is_own = not derived or column < derived.n_inputs
+        found |= {column} if is_own else inputs(derived, derived.steps[column - derived.n_inputs])
+    return found

@@ -7,6 +7,7 @@ import numpy as np
 
 import automl
 from automl_algorithms._numba.threads import ThreadTeam
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.features import (
     BinMapperBuilder,
     FeaturePlan,
@@ -69,6 +70,8 @@ class Dataset:
     on_disk: bool
     #: Whether the validation rows were taken from the training fold.
     is_held_out: bool
+    #: The columns that `mapper` reads after the table's own.
+    derived: DerivedColumns
     #: (features,) int8: the direction of each feature's monotone constraint, if there is any.
     monotone: np.ndarray | None = None
 
@@ -181,6 +184,7 @@ def _bin_tables(
     folds: list[automl.Fold],
     slots: list[np.ndarray],
     plan: FeaturePlan,
+    derived: DerivedColumns,
     targets: np.ndarray,
     weights: np.ndarray | None,
     team: ThreadTeam,
@@ -195,17 +199,21 @@ def _bin_tables(
         builder, plan, sample_rows(tables[0], np.flatnonzero(slots[0] < bins.valid_stop), team)
     )
     training_bins = {}
-    if plan.target_encoded:
+    if plan.target_encoded or plan.keys:
         row_weights = np.ones(n_rows) if weights is None else weights[:n_rows].astype(np.float64)
         statistics = TargetStatistics(targets[:n_rows], row_weights, folds[0].n_classes, builder)
-        training_bins = add_target_statistics(statistics, plan, tables[0], slots[0] < n_rows, team)
+        is_train = slots[0] < n_rows
+        training_bins = add_target_statistics(statistics, plan, tables[0], is_train, derived, team)
     mapper, sizes = builder.build()
     bins.n_features, bins.n_ordered = len(sizes), builder.n_ordered
     is_large = bins.stride * len(sizes) > _MAX_SPARSE_BYTES_IN_MEMORY
     on_disk = tables[0].is_streamed or (tables[0].is_sparse and is_large)
     bins.columns = zeros((len(sizes), bins.stride), np.uint8, on_disk)
     for table, slot in zip(tables, slots, strict=True):
-        mapper.transform(table, slot, bins.columns, team)
+        start = 0
+        for chunk in derived.chunks(table, team.capacity):
+            mapper.transform(chunk, slot[start:], bins.columns, team)
+            start += chunk.n_rows
     for feature, column in training_bins.items():
         bins.columns[feature, :n_rows] = column
     assign_cells(bins, sizes)
@@ -249,7 +257,8 @@ def build_dataset(
         parts = [np.ones(len(f.target)) if f.weights is None else f.weights for f in folds]
         weights = _scatter(parts, slots, 0.0, divisor, bins.stride)
     team = make_team(train.table.n_rows * n_columns, threads)
-    mapper, on_disk = _bin_tables(bins, folds, slots, plan, targets, weights, team)
+    derived = plan.derived.copy() if plan.derived else DerivedColumns(n_columns)
+    mapper, on_disk = _bin_tables(bins, folds, slots, plan, derived, targets, weights, team)
     return Dataset(
         mapper,
         bins,
@@ -263,13 +272,15 @@ def build_dataset(
         weight_scale,
         on_disk,
         held_out is not None,
+        derived,
         _monotone_signs(train, mapper) if train.objective.monotone else None,
     )
 
 
 def _monotone_signs(train: automl.Fold, mapper: BinMapper) -> np.ndarray:
     """A constrained column is numeric and is never crossed, so it has one feature or none."""
-    return train.objective.monotone_signs(train.table.columns)[mapper.features["source"]]
+    signs = np.append(train.objective.monotone_signs(train.table.columns), np.int8(0))
+    return signs.take(mapper.features["source"], mode="clip")  # derived columns take the last
 
 
 def cached_dataset(

@@ -5,13 +5,16 @@ most of the cost of binning. Categories, target statistics and crosses vary with
 settings, so they stay with the model.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 import automl
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.mapper import (
+    BLOCK,
     VALUES_PER_CHUNK,
     BinMapper,
     BinningJob,
@@ -44,6 +47,17 @@ class BinnedChunk(NamedTuple):
     sources: Sources
     n_rows: int
     bins: np.ndarray | None = None
+
+    def extended(self, derived: DerivedColumns, threads: int) -> Iterator["BinnedChunk"]:
+        """Give the same rows and bins with a model's derived columns, in smaller chunks."""
+        if not derived.steps or self.bins is None:
+            yield self
+            return
+        start = 0
+        for part in derived.chunks(self.sources.table, threads):
+            bins = self.bins[:, start : start + part.n_rows + BLOCK].copy()
+            yield BinnedChunk(Sources(part), part.n_rows, bins)
+            start += part.n_rows
 
 
 def sharing_pays(n_features: int, n_used: int) -> bool:

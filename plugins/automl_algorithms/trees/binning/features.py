@@ -11,6 +11,7 @@ from automl_algorithms._numba.intrinsics import stack
 from automl_algorithms._numba.routines import entry
 from automl_algorithms._numba.simd import LANES
 from automl_algorithms._numba.threads import ThreadTeam
+from automl_algorithms.trees.binning.derived import DerivedColumns
 from automl_algorithms.trees.binning.edges import MAX_BINS, compute_edges
 from automl_algorithms.trees.binning.mapper import (
     BLOCK,
@@ -30,6 +31,7 @@ _MIN_SAMPLED_ROWS = 10_000
 #: Only this many of a column's most frequent levels are kept. The others count as missing.
 MAX_LEVELS = 32 * MAX_BINS
 _VALUES_PER_SORT = 1 << 18
+_GENERATED_BINS, _GENERATED_SAMPLE = 63, 2048
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,19 @@ class FeaturePlan:
     numbers: tuple[Formula, ...]
     #: Categorical columns that are split into sets of levels.
     native: tuple[int, ...]
-    #: Categorical columns, or pairs of them, that are replaced by target statistics.
+    #: Categorical columns that are replaced by target statistics.
     target_encoded: tuple[Formula, ...]
     #: Categorical columns that get a feature for each level.
     one_hot: tuple[int, ...] = ()
+    #: The further columns that `generated` and `keys` refer to.
+    derived: DerivedColumns | None = None
+    #: Numbers that are so many that they get few bins, from a small sample.
+    generated: tuple[Formula, ...] = ()
+    #: Derived columns of keys, whose levels get target statistics; and those that get counts too.
+    keys: tuple[int, ...] = ()
+    counted: tuple[int, ...] = ()
+    #: For new rows, a key with fewer training rows counts as unseen.
+    min_key_rows: int = 2
 
     @classmethod
     def of(
@@ -208,6 +219,10 @@ def sample_rows(table: automl.Table, rows: np.ndarray, team: ThreadTeam) -> Feat
 def add_plain_features(builder: BinMapperBuilder, plan: FeaturePlan, sample: FeatureReader) -> None:
     """Add the plan's numeric, native categorical and one-hot features to the builder."""
     builder.add_numbers(sample, plan.numbers, plan.max_bins)
+    if plan.derived and plan.generated:
+        rows = systematic_sample(np.arange(sample.table.n_rows), _GENERATED_SAMPLE)
+        extended = FeatureReader(plan.derived.extend(sample.table.take(rows), 1), sample.team)
+        builder.add_numbers(extended, plan.generated, min(plan.max_bins, _GENERATED_BINS))
     for source in plan.native:
         builder.add_levels(sample, source)
     for source in plan.one_hot:

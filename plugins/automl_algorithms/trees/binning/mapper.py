@@ -94,6 +94,17 @@ def _read_source(source: Source, first: int, count: int, values: Doubles) -> Non
 
 
 @routine
+def combine(operation: int, values: Doubles, others: Doubles, factor: float, count: int) -> None:
+    """Replace `values` by their SUM, PRODUCT or RATIO with `others`."""
+    for row in range(0, count, LANES):
+        a, b = load(values + row, LANES), load(others + row, LANES)
+        if operation == SUM:
+            store(values + row, a + b * factor)
+        else:
+            store(values + row, a * b if operation == PRODUCT else a / b)
+
+
+@routine
 def read_block(
     mapper: MapperStruct, index: int, sources: Source, first: int, count: int, values: Doubles
 ) -> None:
@@ -102,14 +113,9 @@ def read_block(
     _read_source(sources[feature.source], first, count, values)
     if feature.operation == UNCROSSED:
         return
-    others, factor = stack(np.float64, BLOCK), mapper.lookup[feature.factor]
+    others = stack(np.float64, BLOCK)
     _read_source(sources[feature.other], first, count, others)
-    for row in range(0, count, LANES):
-        a, b = load(values + row, LANES), load(others + row, LANES)
-        if feature.operation == SUM:
-            store(values + row, a + b * factor)
-        else:
-            store(values + row, a * b if feature.operation == PRODUCT else a / b)
+    combine(feature.operation, values, others, mapper.lookup[feature.factor], count)
 
 
 @inline
@@ -209,6 +215,7 @@ class Sources:
     """
 
     def __init__(self, table: automl.Table) -> None:
+        self.table = table
         if table.is_columnar:
             columns = map(table.column, range(table.n_columns))
             self._held = [c if c.dtype in _KINDS else c.astype(np.float64) for c in columns]

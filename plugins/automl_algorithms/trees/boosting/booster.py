@@ -193,6 +193,8 @@ class BoosterParams:
     min_level_rows: float = 0.0
     #: The scale of the noise in the gains of a symmetric tree's splits.
     random_strength: float = 0.0
+    #: Whether a node tries one random cut of each ordered feature, and not all.
+    random_cuts: bool = False
     #: The most that a leaf may move log odds, before the learning rate.
     max_delta_step: float = 100.0
     #: Multiplies the hessian of the softmax loss.
@@ -308,6 +310,7 @@ def _make_growers(
                 allowed=np.empty(bins.n_features, np.uint8),
                 min_level_rows=params.min_level_rows,
                 noise=params.random_strength,
+                random_cuts=params.random_cuts,
                 **constraints,
             ),
             params.policy,
@@ -456,4 +459,4 @@ def fit_booster(
         scale,
         history={name: losses * unit for name, losses in history.items()},
         settled={"n_estimators": rounds},
-    )
+    ).with_derived(data.derived)

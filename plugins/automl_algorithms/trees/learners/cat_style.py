@@ -2,18 +2,23 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 import automl
 from automl_algorithms.trees.binning.dataset import Dataset
 from automl_algorithms.trees.binning.features import FeaturePlan
 from automl_algorithms.trees.boosting.booster import BoosterParams, fit_booster
 from automl_algorithms.trees.boosting.early_stopping import fit_rounds
+from automl_algorithms.trees.generation.planning import Wanted, with_generated
 from automl_algorithms.trees.learners.catalogue import size_based_defaults
-from automl_algorithms.trees.learners.crosses import with_crosses
 from automl_algorithms.trees.model import TreeModel
 
 _MAX_DEPTH = 12
 _MAX_ONE_HOT_LEVELS = 16
 _MAX_ROWS_TO_REFIT = 100_000
+#: With fewer rows, for each of up to five classes, crosses would mostly add noise.
+_MIN_ROWS_TO_CROSS = 1000
+_CROSSES = Wanted(n_arithmetic=20, n_crosses=8)
 _BOOSTER_PARAMS = (
     "learning_rate",
     "max_depth",
@@ -71,7 +76,9 @@ def fit(
     params = {**params, **size_based_defaults(len(train.target)), **given}
     if not 1 <= params["max_depth"] <= _MAX_DEPTH:
         raise automl.InputError(f"max_depth must be from 1 to {_MAX_DEPTH} for symmetric trees.")
-    plain = plan = _plan(train, params["max_bin"])
-    if params["crosses"]:
-        plan = train.cached(("crosses", plain), lambda: with_crosses(train, plain, context.threads))
+    plan = _plan(train, params["max_bin"])
+    n_rows = len(train.target) if train.weights is None else np.count_nonzero(train.weights)
+    n_outputs = min(train.n_classes, 5) if train.n_classes > 2 else 1
+    if params["crosses"] and n_rows >= _MIN_ROWS_TO_CROSS * n_outputs:
+        plan = with_generated(train, plan, _CROSSES, replace(context, seed=0))
     return fit_rounds(_learn, plan, train, valid, params, context, _MAX_ROWS_TO_REFIT)

@@ -20,6 +20,7 @@ _BOOSTING = {
     "subsample": 1.0,
 }
 _FRACTION = Limits(0, 1, above_low=True)
+_N_GENERATED = Limits(0, 2000, integer=True)
 RULES: Rules = {
     "n_estimators": Limits(1, 1_000_000, integer=True, optional=True),
     "early_stopping_rounds": Limits(1, 1_000_000, integer=True),
@@ -43,6 +44,13 @@ RULES: Rules = {
     "crosses": BOOLEAN,
     "bootstrap": BOOLEAN,
     "random_cuts": BOOLEAN,
+    "n_arithmetic": _N_GENERATED,
+    "n_crosses": _N_GENERATED,
+    "n_subsets": _N_GENERATED,
+    "n_group_statistics": _N_GENERATED,
+    "candidates_per_feature": Limits(1, 20),
+    "min_agreement": Limits(-math.inf, optional=True),
+    "min_key_rows": Limits(1, integer=True),
 }
 
 
@@ -144,6 +152,13 @@ def _cat_style(trial: automl.Trial) -> automl.Params:
     }
 
 
+def _feature_boost(trial: automl.Trial) -> automl.Params:
+    return {
+        "learning_rate": trial.suggest_float("learning_rate", 0.05, 0.15, log=True),
+        "max_leaves": trial.suggest_int("max_leaves", 6, 32, log=True),
+    }
+
+
 LEARNERS = {
     "random_forest": Learner(
         "Deep trees on bootstrap samples, each with an equal vote",
@@ -227,6 +242,34 @@ LEARNERS = {
             "colsample_bytree": 1.0,
             "random_strength": 1.5,
             "crosses": True,
+            "max_bin": 128,
+        },
+        _lower_learning_rate,
+        losses=ALL_LOSSES,
+        monotone_losses=ALL_LOSSES,
+    ),
+    "feature_boost": Learner(
+        "Boosting with random cuts, on generated arithmetic, crosses and target statistics",
+        6,
+        _feature_boost,
+        {
+            **_BOOSTING,
+            "learning_rate": 0.06,
+            "max_depth": None,
+            "max_leaves": 16,
+            "reg_lambda": 1.0,
+            "min_child_weight": 1.0,
+            "colsample_bytree": 0.5,
+            "random_cuts": True,
+            "n_arithmetic": 50,
+            "n_crosses": 20,
+            "n_subsets": 5,
+            "n_group_statistics": 0,
+            "candidates_per_feature": 4.0,
+            "min_agreement": 3.0,
+            "min_key_rows": 1,
+            "min_level_rows": 10,
+            "max_native_levels": 32,
             "max_bin": 128,
         },
         _lower_learning_rate,

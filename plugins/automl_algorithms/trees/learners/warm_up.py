@@ -5,6 +5,7 @@ from importlib import import_module
 import automl
 from automl_algorithms._numba.threads import compile_tasks
 from automl_algorithms.trees.bagging.bagger import grow_deep_tree
+from automl_algorithms.trees.binning.derived import derive_rows
 from automl_algorithms.trees.binning.edges import find_edges
 from automl_algorithms.trees.binning.features import read_rows
 from automl_algorithms.trees.binning.layout import list_sparse_cells, transpose_and_count
@@ -20,4 +21,9 @@ def warm_up(name: str, task: automl.Task) -> None:
     tasks = [read_rows, find_edges, bin_rows, transpose_and_count, list_sparse_cells, predict_rows]
     is_deep = name == "random_forest" or (name == "adaboost" and task == "multiclass")
     tasks.append(grow_deep_tree if is_deep else boost)
-    compile_tasks([*tasks, add_adaboost_rounds] if name == "adaboost" else tasks)
+    own = {
+        "adaboost": [add_adaboost_rounds],
+        "cat_style": [derive_rows],
+        "feature_boost": [derive_rows],
+    }
+    compile_tasks(tasks + own.get(name, []))

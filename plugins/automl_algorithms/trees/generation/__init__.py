@@ -1,0 +1,1 @@
+"""Generated features: drawing candidates, and screening them with quick fits."""
