@@ -33,8 +33,10 @@ from automl.tables.schema import Schema
 from automl_algorithms._common.registration import PORTFOLIO_FILE, STARTS_FILE, STARTS_TABLES_FILE
 
 IN_TABARENA = ("credit_g", "concrete", "california_housing", "diamonds")
-N_SYNTHETIC = 18
-MAX_ROWS, MAX_ROWS_TIMES_CLASSES = 15_000, 80_000
+#: With 26 classes, it would take several times as long as any other table.
+TOO_SLOW = ("letter",)
+N_SYNTHETIC = 15
+MAX_ROWS = 15_000
 #: Of five folds, as many are fitted as it takes to validate on this many rows.
 VALID_ROWS, MAX_FOLDS = 1000, 3
 CANDIDATES_PER_PARAMETER = 4
@@ -49,7 +51,7 @@ FIRST_ALGORITHM = "xgb_style"
 
 
 def real_tables(folder):
-    return [name for name in table_names(folder) if name not in IN_TABARENA]
+    return [name for name in table_names(folder) if name not in (*IN_TABARENA, *TOO_SLOW)]
 
 
 @lru_cache(1)
@@ -66,7 +68,7 @@ def folds_of(folder, table):
     if isinstance(table, int):
         n_rows = len(target) - TEST_ROWS
         return [list(map(whole.take, np.split(np.arange(len(target)), [n_rows * 4 // 5, n_rows])))]
-    numbers = np.arange(min(len(target), MAX_ROWS, MAX_ROWS_TIMES_CLASSES // max(n_classes, 1))) % 5
+    numbers = np.arange(min(len(target), MAX_ROWS)) % 5
     return [
         [whole.take(np.flatnonzero(rows)) for rows in (numbers != fold, *[numbers == fold] * 2)]
         for fold in range(min(MAX_FOLDS, -(-5 * VALID_ROWS // len(numbers))))

@@ -6,7 +6,7 @@ from scipy.special import ndtr
 from scipy.stats import rankdata
 
 _TASKS = ("binary", "regression", "binary", "multiclass", "binary", "regression")
-_ROWS = (600, 1_500, 4_000, 9_000, 20_000)
+_ROWS = (700, 1_500, 3_500, 7_000, 15_000)
 #: Rows to score on, beyond those that are learnt from.
 TEST_ROWS = 4_000
 
