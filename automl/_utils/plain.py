@@ -51,6 +51,8 @@ def derive_seed(*parts: object) -> int:
 
 def plain(cls: Class) -> Class:
     """Register a dataclass or named tuple, under its name, for `encode` and `decode`."""
+    if (other := _CLASSES.get(cls.__name__, cls)).__module__ != cls.__module__:
+        raise TypeError(f"{other.__module__} already has a plain class named {cls.__name__}.")
     _CLASSES[cls.__name__] = cls
     return cls
 

@@ -37,7 +37,7 @@ from automl.running.settings import Settings
 from automl.search.budget import part_way_to
 from automl.search.cost_model import held_cells
 from automl.search.final_model import FinalModels
-from automl.search.refitting import refitting_share
+from automl.search.refitting import can_refit, refitting_share
 from automl.search.sampling import HISTORY_LAG
 from automl.search.search import Search
 from automl.search.study import RunMode
@@ -119,11 +119,13 @@ class Session:
             deadline += search.warm_up(executor, deadline - explaining)  # compiling is not counted
             if self._mode.has_final_model:  # first, as the trials will use up a budget
                 FinalModels(search).refit_missing(executor, deadline, verify=True)
-            searching = 1 - refitting_share(self._experiments[0])
+            searching = 1 - refitting_share(
+                self._experiments[0], budget * cpu_budget(self._settings.jobs)
+            )
             search.run(executor, part_way_to(deadline - explaining, searching))
             if self._mode.has_final_model:
                 FinalModels(search).refit_missing(executor, deadline)
-            if searching < 1 and self._budget:
+            if self._budget and can_refit(self._experiments[0]):
                 FinalModels(search).refit_on_all_rows(executor, deadline)
             if explains and (chosen := _examined(Results(self.records(), None, self._registry))):
                 seconds = min(deadline - time.monotonic(), _MAX_IMPORTANCE_SECONDS)

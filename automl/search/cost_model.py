@@ -73,7 +73,8 @@ def default_fit_timeout(cells: int) -> float:
     return round(60 + cells / 20_000)
 
 
-def _fit_seconds(cells: int) -> float:
+def fit_seconds(cells: int) -> float:
+    """Roughly the time of one fit of a booster."""
     return cells * _FIT_SECONDS_PER_CELL
 
 
@@ -81,7 +82,7 @@ def trial_seconds(
     algorithm: Algorithm, cost: FitCost | None, table: DatasetRecord, cells: int, row_share: float
 ) -> float:
     """Estimate the time of a trial whose fits have this cost, before any has been timed."""
-    seconds = _fit_seconds(cells) * row_share
+    seconds = fit_seconds(cells) * row_share
     if cost:
         columns = cells / table.n_outputs / table.n_rows
         seconds = cost.estimate(
@@ -100,7 +101,7 @@ def subsampling(
     """
     # A fold's stage is learnt once for all its trials, and should take under a third of its time.
     stage_share = 3 * stage_seconds(problem.table) / _MIN_FITS_PER_FOLD
-    fits = cpu_seconds / (_fit_seconds(work_cells(problem)) + stage_share)
+    fits = cpu_seconds / (fit_seconds(work_cells(problem)) + stage_share)
     n_rows = problem.table.n_rows
     # Further folds of a long table only sharpen scores that are sharp enough to choose by.
     needed = max(fits / _FITS_PER_FOLD, math.ceil(_MIN_VALIDATION_ROWS / n_rows * folds))

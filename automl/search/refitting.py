@@ -19,6 +19,7 @@ from automl.models.decision import MOST_PROBABLE
 from automl.models.graph import Member, ModelGraph, convert_units
 from automl.records.store import Store
 from automl.records.types import ALL_ROWS, TrialRecord, WeightedTrial
+from automl.search.cost_model import fit_seconds
 from automl.search.fitting import Fitter
 from automl.search.study import SearchPlan, Study
 from automl.search.trial import StudyJob
@@ -34,13 +35,20 @@ _MAX_ERROR_RATIO = 1.05
 _TIME_MARGIN, _SAFE_SHARE, _GRACE_SECONDS = 1.25, 0.95, 0.15
 #: What refitting one fold's trials takes, as a share of the time that they took.
 _TIME_FOR_ONE_FOLD = 0.65
+_MIN_FITS_TO_REFIT = 8
 
 
-def refitting_share(plan: SearchPlan) -> float:
-    """The share of a time budget to keep for refitting. Time-ordered trials do their own."""
-    if plan.mode.has_outer_folds or plan.data.splits.kind == "time" or plan.data.row_share < 1:
-        return 0.0
-    if plan.frame_fingerprint:  # an estimator is given all rows and all time
+def can_refit(plan: SearchPlan) -> bool:
+    """Time-ordered trials do their own refit, and a sample grows instead."""
+    is_whole = plan.data.splits.kind != "time" and plan.data.row_share == 1
+    return is_whole and not plan.mode.has_outer_folds
+
+
+def refitting_share(plan: SearchPlan, cpu_seconds: float) -> float:
+    """The share of a budget to keep for refitting. None, if one fit could use all of it."""
+    # A plan with an estimator has a frame, and an estimator is given all rows and all the time.
+    is_short = cpu_seconds < _MIN_FITS_TO_REFIT * fit_seconds(plan.cells)
+    if is_short or plan.frame_fingerprint or not can_refit(plan):
         return 0.0
     ratio = _TIME_FOR_ONE_FOLD / math.sqrt(plan.record.inner_folds)
     return ratio / (1 + ratio)
@@ -48,7 +56,7 @@ def refitting_share(plan: SearchPlan) -> float:
 
 @plain
 @dataclass(frozen=True)
-class RefitJob(StudyJob):
+class AllRowsJob(StudyJob):
     """Fits a setting on all rows. Returns the `Member`, or None if it fails its check."""
 
     algorithm: str
@@ -149,7 +157,7 @@ class Refitter:
         study, trial = part.study, part.trial
         place = study.plan.place(ALL_ROWS, study.name)
         error = study.plan.record.error((trial.pruning_scores or trial.fold_scores)[0])
-        job = RefitJob(
+        job = AllRowsJob(
             place,
             study.name,
             study.scaled({**trial.params, **trial.settled_params}, part.growth),

@@ -177,6 +177,11 @@ def crossed_ids(problem: Problem, columns: Sequence[Candidate], ids: Collection[
         return []
     rows = np.arange(0, problem.table.n_rows, problem.table.n_rows // _MAX_COUNTED_ROWS + 1)
     nominal = [c for c in columns if _is_nominal(c, take(c.values, rows), c.name in ids)]
+    # Where the other ids are labels, a lone number with uneven counts is a quantity, as a route's
+    # distance is.
+    numbers = {c.name for c in nominal if isinstance(c.values, np.ndarray)}
+    if len(numbers) == 1:
+        nominal = [c for c in nominal if c.name not in numbers or c.is_named or c.name in ids]
     large = sorted(
         (c for c in nominal if c.n_groups > _MAX_CODED_LEVELS), key=lambda c: -c.n_groups
     )

@@ -187,7 +187,7 @@ def test_a_single_estimator_credits_saves_and_pickles_its_text(algorithm, tmp_pa
     assert model.score(new, np.digitize(truth, [1.5, 3])) > 0.85
     assert model.feature_importances_.shape == (3,)
     assert model.feature_importances_[0] > 1.5 * model.feature_importances_[2]
-    assert [each.name for each in model._stage().steps[0].encoders] == ["said"]
+    assert [each.name for each in model._model.stages[0].steps[0].encoders] == ["said"]
     assert algorithm != "ridge" or model.coef_.shape == (3, 3)
     model.save(tmp_path)
     for copy in (automl.load(tmp_path), pickle.loads(pickle.dumps(model))):
@@ -195,7 +195,7 @@ def test_a_single_estimator_credits_saves_and_pickles_its_text(algorithm, tmp_pa
     files = [file.read_bytes() for file in tmp_path.glob("*/*")]
     assert not any(SECRET.lower().encode() in file.lower() for file in files)
     [rare] = ngrams.count_ngrams(pa.array([SECRET]), False).indices
-    assert rare not in model._stage().steps[0].encoders[0].buckets
+    assert rare not in model._model.stages[0].steps[0].encoders[0].buckets
 
 
 def test_a_streamed_fit_says_that_it_leaves_text_out(tmp_path):

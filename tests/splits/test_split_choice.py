@@ -109,6 +109,12 @@ def test_a_table_of_ids_keeps_them_all_as_categories(dtype):
     assert settle(frame.rename(columns={"MGR_ID": "patient"}))[0].groups == ["patient"]
 
 
+def test_a_lone_number_among_labels_keeps_its_order():
+    frame = tables.requests(rows=6000).astype("category").rename(columns={"RESOURCE": "distance"})
+    _, problem = settle(frame.astype({"distance": "int64"}))
+    assert [column.name for column in problem.table.columns if not column.levels] == ["distance"]
+
+
 def test_an_individual_with_coded_traits_is_no_table_of_ids():
     frame = stores(count=300, label=int)
     traits = {
