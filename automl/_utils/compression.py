@@ -24,7 +24,7 @@ def compressed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Replace each array that is worth it by its compressed planes."""
     if sum(array.nbytes for array in arrays.values()) < MIN_BYTES:
         return dict(arrays)
-    entries = {}
+    entries: dict[str, np.ndarray] = {}
     for name, array in arrays.items():
         entries |= _entries(name, array) or {name: array}
     return entries

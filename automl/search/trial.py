@@ -35,6 +35,8 @@ from automl.splits.folds import FoldFeatures, Truth
 _DRAWING_EXTRA_SECONDS = 30.0
 #: A fold that takes more than this many times its share has ignored its deadline.
 _ANYTIME_OVERRUN = 2.0
+#: A slower fit's model may be large, so it is used and freed at once, even if it is later pruned.
+_MAX_HELD_FIT_SECONDS = 1.0
 
 
 @plain
@@ -302,6 +304,8 @@ class _Trial:
             began, fits_left = self.elapsed, self.n_fits - fold
             seconds = self._seconds_per_fit(fits_left)
             self.fits.append(self._fit_fold(fold, seconds))
+            if self.fits[-1].result.fit_seconds > _MAX_HELD_FIT_SECONDS:
+                self.fits[-1] = self._completed(self.fits[-1], fold)
             if fold == n_folds - 1:
                 break
             errors = [self.metric.error(fit.result.score) for fit in self.fits]

@@ -1,5 +1,6 @@
 """The protocol, seen from inside a plugin."""
 
+import weakref
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -216,3 +217,21 @@ def test_the_ensemble_calibrates_only_where_that_helps(sharpness, temperature):
     place = replace(PLACE, task="binary", metric="log_loss")
     record = worker.execute(EnsembleJob(place, [study(worker, "fixed", 1, place)[0].record])).record
     assert record.temperature == pytest.approx(temperature, abs=0.08)
+
+
+@pytest.mark.parametrize("split", [0, ALL_ROWS])
+def test_a_slow_fits_model_is_freed_before_the_next_fit(monkeypatch, split):
+    line, models, alive = toy("line"), [], []
+
+    def fit(*given):
+        alive.append(sum(model() is not None for model in models))
+        models.append(weakref.ref(model := line.fit(*given)))
+        return model
+
+    worker, _ = worker_for(replace(line, fit=fit))
+    job = TrialJob(replace(PLACE, split=split), "line", 0)
+    held = worker.execute(job)
+    monkeypatch.setattr("automl.search.trial._MAX_HELD_FIT_SECONDS", -1)
+    freed = worker.execute(job)
+    assert alive == [0, 1, 2, 3, 0, 0, 0, 0]
+    assert (freed.record.predictions, freed.model) == (held.record.predictions, held.model)
