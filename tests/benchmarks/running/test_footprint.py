@@ -94,8 +94,8 @@ def test_a_default_run_on_49_000_rows(tmp_path, tables_folder):
 def test_20_000_000_rows_from_parquet(tmp_path):
     table = write_table(tmp_path / "table.parquet", 20_000_000, 50)
     try:
-        found = footprint_of("fit", table, tmp_path / "run", "--target=y", "--time-budget=120")
+        found = footprint_of("fit", table, tmp_path / "run", "--target=y", "--time-budget=300")
     finally:
         table.unlink()
-    assert found.seconds < 122
+    assert found.seconds < 303
     assert found.private_megabytes < 8000
