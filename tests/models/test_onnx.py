@@ -78,6 +78,15 @@ def test_each_built_in_predicts_in_onnxruntime_as_it_does_here(name, task, tmp_p
 
 
 @pytest.mark.parametrize(
+    "params", [{"members": 3, "ramps": 0}, {"frequencies": 0, "category_embedding": 0}]
+)
+def test_a_network_keeps_its_members_and_each_kind_of_embedding(params, tmp_path):
+    model = automl.Classifier("neural_net", epochs=10, units=32, random_state=0, **params)
+    model.fit(X, TARGETS["multiclass"]).to_onnx(path := str(tmp_path / "model.onnx"))
+    assert_same(model, path, NEW)
+
+
+@pytest.mark.parametrize(
     ("task", "metric"), [("binary", "f1"), ("regression", "poisson"), ("regression", "rmsle")]
 )
 def test_an_ensemble_keeps_its_links_calibration_and_threshold(task, metric, tmp_path):

@@ -15,6 +15,8 @@ from automl_algorithms._numba.matmul import product
 
 _MAX_COLUMNS = 2048
 _MAX_LEVELS = 192
+#: A column with more levels than this can be embedded.
+_MAX_UNEMBEDDED_LEVELS = 8
 _MAX_WHITENED = 256
 _MAX_VALUES = 1 << 26
 _VALUES_FOR_STATISTICS = 1 << 19
@@ -52,18 +54,30 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class CentringEncoder(automl.Encoder):
-    """The steps of `InputScaler` that no parameter changes, and that a fold's models quantile.
+    """The steps of `InputScaler` that no parameter changes, and that a fold's models share.
 
-    It selects the columns, imputes and subtracts the medians, and makes the indicators.
+    It selects the columns, imputes and subtracts the medians, and makes the indicators. The
+    codes of the columns with many levels follow them.
     """
 
     #: All its factors are 1.
     preparation: automl.Preparation
     kept: np.ndarray
 
+    @cached_property
+    def level_counts(self) -> dict[int, int]:
+        """The number of levels of each column that has many, by its position in the table."""
+        pairs = zip(self.kept.tolist(), self.preparation.columns, strict=True)
+        return {
+            at: len(levels) for at, (_, levels) in pairs if len(levels) > _MAX_UNEMBEDDED_LEVELS
+        }
+
     def encode(self, table: automl.Table, threads: int) -> np.ndarray:
-        """Make the (rows, width) float64 matrix that `InputScaler.transform_centred` takes."""
-        return self.preparation.dense(_select_columns(table, self.kept))
+        """Make the float64 matrix that `InputScaler.transform_centred` takes."""
+        centred = self.preparation.dense(_select_columns(table, self.kept))
+        # `fmin` gives a missing value the code after the last level's.
+        codes = [np.fmin(table.column(at), float(count)) for at, count in self.level_counts.items()]
+        return np.column_stack([centred, *codes]) if codes else centred
 
     def state(self) -> automl.ModelState:
         arrays, values = map(dict, self.preparation.state())
@@ -87,6 +101,9 @@ class InputScaler:
     shifts, scales : ndarray of shape (n_numbers,), float32
         The mean and the reciprocal standard deviation after `asinh`.
     whitener : ndarray of shape (n_numbers, n_numbers) or (0, 0), float32
+    for_embeddings : bool
+        Whether the `width` outputs are followed by what a network embeds: the numbers before
+        whitening, and the codes of the columns in `encoder.level_counts`.
     """
 
     preparation: automl.Preparation
@@ -94,6 +111,7 @@ class InputScaler:
     shifts: np.ndarray
     scales: np.ndarray
     whitener: np.ndarray
+    for_embeddings: bool = False
 
     @classmethod
     def learn(cls, train: automl.Fold, linear_range: float, whitening: float) -> InputScaler:
@@ -124,6 +142,11 @@ class InputScaler:
         return self.preparation.width
 
     @property
+    def n_values(self) -> int:
+        """The number of outputs, with those for embeddings."""
+        return self.width + self.for_embeddings * (self.n_numbers + len(self.encoder.level_counts))
+
+    @property
     def n_numbers(self) -> int:
         """The number of outputs that are not indicators."""
         return len(self.shifts)
@@ -134,27 +157,32 @@ class InputScaler:
         return CentringEncoder(replace(self.preparation, factors=np.ones(self.width)), self.kept)
 
     def transform(self, table: automl.Table) -> np.ndarray:
-        """Scale a table's rows to a (rows, width) matrix of float32."""
-        chunks = (_select_columns(chunk, self.kept) for chunk in table.chunks(self._chunk_rows))
-        return self._scale(map(self.preparation.dense, chunks), table.n_rows)
+        """Scale a table's rows to a (rows, n_values) matrix of float32."""
+        chunks = (self.encoder.encode(chunk, 1) for chunk in table.chunks(self._chunk_rows))
+        return self._scale(chunks, table.n_rows)
 
     def transform_centred(self, centred: np.ndarray) -> np.ndarray:
         """Give what `transform` would, bit for bit, from the output of `encoder`."""
-        step, factors = self._chunk_rows, self.preparation.factors
-        chunks = (centred[first : first + step] * factors for first in range(0, len(centred), step))
+        step = self._chunk_rows
+        chunks = (centred[first : first + step] for first in range(0, len(centred), step))
         return self._scale(chunks, len(centred))
 
     def to_onnx(self, features: automl.Tensor) -> automl.Tensor:
         """Write `transform` in ONNX operators."""
         prepared = self.preparation.to_onnx(features.take(self.kept))
-        indicators = prepared.take(np.arange(self.n_numbers, self.width)).astype(np.float32)
-        if not self.n_numbers:
-            return indicators
-        numbers = prepared.take(np.arange(self.n_numbers)).clip(-1e30, 1e30).astype(np.float32)
-        numbers = (numbers.apply("Asinh") - self.shifts) * self.scales
-        numbers = numbers @ self.whitener if self.whitener.size else numbers
-        parts = [numbers.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE), indicators]
-        return features.graph.hstack(parts[: 1 + (self.width > self.n_numbers)])
+        parts = [prepared.take(np.arange(self.n_numbers, self.width))] * (
+            self.width > self.n_numbers
+        )
+        if self.n_numbers:
+            numbers = prepared.take(np.arange(self.n_numbers)).clip(-1e30, 1e30).astype(np.float32)
+            numbers = (numbers.apply("Asinh") - self.shifts) * self.scales
+            whitened = numbers @ self.whitener if self.whitener.size else numbers
+            parts.insert(0, whitened.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE))
+            parts += [numbers.clip(-_MAX_Z_SCORE, _MAX_Z_SCORE)] * self.for_embeddings
+        if self.for_embeddings and (counts := self.encoder.level_counts):
+            codes = features.take(list(counts))
+            parts.append(features.graph.where(codes.apply("IsNaN"), list(counts.values()), codes))
+        return features.graph.hstack([part.astype(np.float32) for part in parts])
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
         """Invert the scaling of evenly spread standardised numbers, for `Model.draw`."""
@@ -171,14 +199,18 @@ class InputScaler:
         return max(16, (1 << 17) // self.width)
 
     def _scale(self, chunks: Iterable[np.ndarray], n_rows: int) -> np.ndarray:
-        values, start = np.empty((n_rows, self.width), np.float32), 0
-        for prepared in chunks:
-            numbers = (_compress_tails(prepared[:, : self.n_numbers]) - self.shifts) * self.scales
-            if self.whitener.size:
-                numbers = product(numbers, self.whitener)
-            block, start = values[start : start + len(prepared)], start + len(prepared)
-            np.clip(numbers, -_MAX_Z_SCORE, _MAX_Z_SCORE, out=block[:, : self.n_numbers])
-            block[:, self.n_numbers :] = prepared[:, self.n_numbers :]
+        values, start = np.empty((n_rows, self.n_values), np.float32), 0
+        count, width = self.n_numbers, self.width
+        for centred in chunks:
+            numbers = _compress_tails(centred[:, :count] * self.preparation.factors[:count])
+            numbers = (numbers - self.shifts) * self.scales
+            whitened = product(numbers, self.whitener) if self.whitener.size else numbers
+            block, start = values[start : start + len(centred)], start + len(centred)
+            np.clip(whitened, -_MAX_Z_SCORE, _MAX_Z_SCORE, out=block[:, :count])
+            block[:, count:width] = centred[:, count:width]
+            if self.for_embeddings:
+                np.clip(numbers, -_MAX_Z_SCORE, _MAX_Z_SCORE, out=block[:, width : width + count])
+                block[:, width + count :] = centred[:, width:]
         return values
 
     def rows_within(self, seconds: float, seconds_per_row: float) -> float:
@@ -198,7 +230,7 @@ class InputScaler:
         -------
         Rows
         """
-        sample = _sample(fold, int(min(max(max_rows, _MIN_ROWS), _MAX_VALUES / self.width)))
+        sample = _sample(fold, int(min(max(max_rows, _MIN_ROWS), _MAX_VALUES / self.n_values)))
         weights = np.ones(len(sample.target)) if sample.weights is None else sample.weights
         if len(weights):
             weights = weights / weights.mean()
@@ -207,14 +239,20 @@ class InputScaler:
     def state(self) -> automl.ModelState:
         """The arrays and values to save. They include those of `encoder`."""
         arrays, values = self.preparation.state()
-        own = {_PREFIX + field.name: getattr(self, field.name) for field in fields(self)[1:]}
-        return automl.ModelState({**arrays, **own}, values)
+        own = {_PREFIX + field.name: getattr(self, field.name) for field in fields(self)[1:-1]}
+        return automl.ModelState(
+            {**arrays, **own}, {**values, "for_embeddings": self.for_embeddings}
+        )
 
     @classmethod
     def restore(cls, state: automl.ModelState) -> InputScaler:
         """Rebuild a scaler from a state that includes its own."""
-        own = (state.arrays[_PREFIX + field.name] for field in fields(cls)[1:])
-        return cls(automl.Preparation.restore(state), *own)
+        own = (state.arrays[_PREFIX + field.name] for field in fields(cls)[1:-1])
+        kept, shifts, scales, whitener = own
+        for_embeddings = bool(state.values.get("for_embeddings"))
+        return cls(
+            automl.Preparation.restore(state), kept, shifts, scales, whitener, for_embeddings
+        )
 
 
 def smooth_quantile(ordered: np.ndarray, counts: np.ndarray, quantile: float) -> np.ndarray:

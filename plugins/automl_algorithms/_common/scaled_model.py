@@ -14,7 +14,8 @@ import automl
 from automl_algorithms._common.links import INVERSE_LINKS, MAX_LOG_RATIO, onnx_inverse_link
 from automl_algorithms._common.scaled_inputs import CentringEncoder, InputScaler, Rows
 
-_FORMAT_VERSION = 1
+#: Format 2 added the embeddings, input scales, leaks and members of the MLP.
+_FORMAT_VERSION = 2
 _ROWS_PER_CHUNK = 8192
 
 
@@ -84,7 +85,7 @@ class ScaledModel(automl.Model):
 
         Parameters
         ----------
-        values : ndarray of shape (rows, inputs.width), float32
+        values : ndarray of shape (rows, inputs.n_values), float32
             Scaled rows, in C order.
 
         Returns
@@ -159,7 +160,7 @@ class ScaledModel(automl.Model):
     def restore(cls, state: automl.ModelState) -> Self:
         """Rebuild a model from its `state`. One saved before 0.3.0 has its task's default link."""
         arrays, values = state
-        if (version := values["version"]) != _FORMAT_VERSION:
+        if (version := values["version"]) not in range(1, _FORMAT_VERSION + 1):
             raise automl.InputError(
                 f"The model is in format {version}, and this automl reads format {_FORMAT_VERSION}."
             )

@@ -7,12 +7,16 @@ from automl_algorithms._numba.simd import (
     FloatVector,
     convert,
     maximum,
+    minimum,
     multiply_add,
     positions,
     view,
 )
 
 _LN_2 = 0.6931471805599453
+_TAU = 6.283185307179586
+#: Adding this to a float32 below 2**22 rounds away its fraction.
+_ROUNDER = 1.5 * 2**23
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 
 
@@ -36,6 +40,17 @@ def log(x: FloatVector) -> FloatVector:
     square = z * z
     series = multiply_add(multiply_add(square, 2 / 7, 2 / 5), square, 2 / 3)
     return multiply_add(convert(power, np.float32), _LN_2, multiply_add(series, square, 2.0) * z)
+
+
+@inline
+def sin_turns(turns: FloatVector) -> FloatVector:
+    """sin(2 pi turns), for up to a million turns, to about 2e-7."""
+    fraction = turns - ((turns + _ROUNDER) - _ROUNDER)
+    x = maximum(minimum(fraction, 0.5 - fraction), -0.5 - fraction) * _TAU
+    square = x * x
+    series = multiply_add(multiply_add(square, -1 / 39916800, 1 / 362880), square, -1 / 5040)
+    series = multiply_add(multiply_add(series, square, 1 / 120), square, -1 / 6)
+    return multiply_add(series, square, 1.0) * x
 
 
 @inline

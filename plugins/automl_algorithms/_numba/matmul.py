@@ -4,16 +4,74 @@ BLAS would do, but its result for a row depends on the other rows of the batch a
 Here every element is one sum, taken in order.
 """
 
+from typing import Any
+
 import numpy as np
 
 from automl_algorithms._numba.cache import kernel
+from automl_algorithms._numba.intrinsics import stack
 from automl_algorithms._numba.pointers import ArrayPointer
-from automl_algorithms._numba.routines import routine
-from automl_algorithms._numba.simd import LANES, full, load, multiply_add, store
+from automl_algorithms._numba.routines import inline, routine
+from automl_algorithms._numba.simd import (
+    LANES,
+    full,
+    has_avx512,
+    interleave,
+    load,
+    multiply_add,
+    store,
+)
 from automl_algorithms._numba.structs import Floats, aligned
 
-#: The right factor and the result have a multiple of this many columns.
+#: Matrices are padded to a multiple of this many columns.
 TILE = 2 * LANES
+_PANEL_ROWS = 6
+
+
+def _panel_product(lanes: int) -> Any:
+    """Make the routine that adds a product to `lanes` columns, six rows at a time in registers."""
+
+    def add_panels(
+        left: Floats,
+        row_step: int,
+        column_step: int,
+        right: Floats,
+        result: Floats,
+        rows: int,
+        depth: int,
+        width: int,
+        accumulate: bool,
+    ) -> None:
+        for r0 in range(0, rows, _PANEL_ROWS):
+            # Past the end, the last row is repeated.
+            r1, r2, r3 = min(r0 + 1, rows - 1), min(r0 + 2, rows - 1), min(r0 + 3, rows - 1)
+            r4, r5 = min(r0 + 4, rows - 1), min(r0 + 5, rows - 1)
+            s0 = s1 = s2 = s3 = s4 = s5 = full(lanes, 0, np.float32)
+            if accumulate:
+                s0, s1 = load(result + r0 * width, lanes), load(result + r1 * width, lanes)
+                s2, s3 = load(result + r2 * width, lanes), load(result + r3 * width, lanes)
+                s4, s5 = load(result + r4 * width, lanes), load(result + r5 * width, lanes)
+            for inner in range(depth):
+                vector, factors = load(right + inner * width, lanes), left + inner * column_step
+                s0 = multiply_add(vector, factors[r0 * row_step], s0)
+                s1 = multiply_add(vector, factors[r1 * row_step], s1)
+                s2 = multiply_add(vector, factors[r2 * row_step], s2)
+                s3 = multiply_add(vector, factors[r3 * row_step], s3)
+                s4 = multiply_add(vector, factors[r4 * row_step], s4)
+                s5 = multiply_add(vector, factors[r5 * row_step], s5)
+            store(result + r0 * width, s0)
+            store(result + r1 * width, s1)
+            store(result + r2 * width, s2)
+            store(result + r3 * width, s3)
+            store(result + r4 * width, s4)
+            store(result + r5 * width, s5)
+
+    # Cached kernels link to routines by name.
+    add_panels.__qualname__ = f"_panels_{lanes}"
+    return routine(add_panels)
+
+
+_panels_16, _panels_32, _panels_64 = map(_panel_product, (16, 32, 64))
 
 
 @routine
@@ -26,40 +84,54 @@ def multiply(
     rows: int,
     depth: int,
     width: int,
+    accumulate: bool,
 ) -> None:
-    """(rows, depth) times (depth, width). The two steps are the strides of `left`.
+    """(rows, depth) times (depth, width), which replaces `result` or is added to it.
 
-    Four rows by two vectors stay in registers. Past the end, the last row is repeated.
+    The two steps are the strides of `left`. `width` is a multiple of `LANES`. The sums fill 24 of
+    AVX-512's 32 registers, or 12 of AVX2's 16.
     """
-    for column in range(0, width, TILE):
-        for first in range(0, rows, 4):
-            second, third = min(first + 1, rows - 1), min(first + 2, rows - 1)
-            fourth = min(first + 3, rows - 1)
-            a0 = a1 = b0 = b1 = c0 = c1 = d0 = d1 = full(LANES, 0, np.float32)
-            for inner in range(depth):
-                tile, factors = right + (inner * width + column), left + inner * column_step
-                low, high = load(tile, LANES), load(tile + LANES, LANES)
-                a, b = factors[first * row_step], factors[second * row_step]
-                c, d = factors[third * row_step], factors[fourth * row_step]
-                a0, a1 = multiply_add(low, a, a0), multiply_add(high, a, a1)
-                b0, b1 = multiply_add(low, b, b0), multiply_add(high, b, b1)
-                c0, c1 = multiply_add(low, c, c0), multiply_add(high, c, c1)
-                d0, d1 = multiply_add(low, d, d0), multiply_add(high, d, d1)
-            store(result + (first * width + column), a0)
-            store(result + (first * width + column + LANES), a1)
-            store(result + (second * width + column), b0)
-            store(result + (second * width + column + LANES), b1)
-            store(result + (third * width + column), c0)
-            store(result + (third * width + column + LANES), c1)
-            store(result + (fourth * width + column), d0)
-            store(result + (fourth * width + column + LANES), d1)
+    column = 0
+    while column < width:
+        source, sums = right + column, result + column
+        if has_avx512() and width - column >= 64:
+            _panels_64(left, row_step, column_step, source, sums, rows, depth, width, accumulate)
+            column += 64
+        elif has_avx512() and width - column >= 32:
+            _panels_32(left, row_step, column_step, source, sums, rows, depth, width, accumulate)
+            column += 32
+        else:
+            _panels_16(left, row_step, column_step, source, sums, rows, depth, width, accumulate)
+            column += 16
+
+
+@inline
+def _shuffle_rows(source: Floats, step: int, result: Floats) -> None:
+    for row in range(LANES // 2):
+        upper, lower = source + row * step, source + (row + LANES // 2) * step
+        store(result + 2 * LANES * row, interleave(load(upper, LANES), load(lower, LANES)))
+
+
+@routine
+def transpose(source: Floats, result: Floats, rows: int, columns: int) -> None:
+    """Write (rows, columns) as (columns, rows). Both are multiples of `LANES`."""
+    front, back = stack(np.float32, 256), stack(np.float32, 256)
+    for row in range(0, rows, LANES):
+        for column in range(0, columns, LANES):
+            # Four perfect shuffles of its rows transpose a 16 x 16 tile.
+            _shuffle_rows(source + (row * columns + column), columns, front)
+            _shuffle_rows(front, LANES, back)
+            _shuffle_rows(back, LANES, front)
+            _shuffle_rows(front, LANES, back)
+            for index in range(LANES):
+                store(result + ((column + index) * rows + row), load(back + index * LANES, LANES))
 
 
 @kernel
 def _product(
     left: Floats, right: Floats, result: Floats, rows: int, depth: int, width: int
 ) -> None:
-    multiply(left, depth, 1, right, result, rows, depth, width)
+    multiply(left, depth, 1, right, result, rows, depth, width, False)
 
 
 def whole_tiles(count: int) -> int:

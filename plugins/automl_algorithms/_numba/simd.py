@@ -338,8 +338,8 @@ def compress(_: Any, vector: Any, mask: Any) -> Any:
 
 
 @instruction
-def compress_is_fast(_: Any) -> Any:
-    """Whether `compress` is one instruction on the CPU that is compiled for."""
+def has_avx512(_: Any) -> Any:
+    """Whether the CPU that is compiled for has 32 vector registers and a `compress` instruction."""
 
     def emit(context: Any, *_: Any) -> Any:
         features = context.codegen().magic_tuple()[2].split(",")

@@ -86,7 +86,7 @@ def _sum_all(
     for index in range(n_tiles):
         tile, sums = tiles + index * depth * TILE, out + index * n_outputs * TILE
         _fill(points, count, depth, tile, smoothness, scratch, TILE)
-        multiply(coefficients, 1, n_outputs, scratch, sums, n_outputs, count, TILE)
+        multiply(coefficients, 1, n_outputs, scratch, sums, n_outputs, count, TILE, False)
 
 
 def _tiles(points: np.ndarray) -> np.ndarray:

@@ -1,31 +1,34 @@
-"""Fitting an MLP: initialisation, the learning-rate schedule and early stopping."""
+"""Fitting an MLP: parameter groups, the learning-rate schedule and early stopping."""
 
 import math
 import time
 from dataclasses import replace
-from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 import automl
 from automl_algorithms._common.parallel import using_threads
 from automl_algorithms._common.registration import fit_tiny_table
-from automl_algorithms._common.scaled_inputs import InputScaler, Rows, smooth_quantile
-from automl_algorithms._common.scaled_model import OutputScaler
-from automl_algorithms._numba.matmul import floats
+from automl_algorithms._common.scaled_inputs import InputScaler, Rows
+from automl_algorithms._numba.matmul import floats, whole_tiles
 from automl_algorithms.mlp import DEFAULTS, default_epochs
 from automl_algorithms.mlp.backprop import Trainer, train_steps
-from automl_algorithms.mlp.forward import make_network
+from automl_algorithms.mlp.initialisation import untrained
 from automl_algorithms.mlp.losses import Loss, resolve_loss
-from automl_algorithms.mlp.model import MLPModel, tiled
+from automl_algorithms.mlp.model import LEARNT, MLPModel
+from automl_algorithms.mlp.network import BLOCK, Parameters
 
-_CHECKS, _PATIENCE = 32, 10
-_WARM_UP = 1 / _CHECKS
+_STAGES, _PATIENCE = 32, 10
+_WARM_UP = 1 / _STAGES
 _MAX_VALID_ROWS = 8192
 _MIN_HELD_OUT, _HELD_OUT_SHARE = 20, 0.15
-_MAX_TOTAL_RAMPS = 192
 #: Upper estimates of a row's time: its fixed cost, and its cost for each weight in one step.
-_SECONDS_PER_ROW, _SECONDS_PER_WEIGHT = 3e-6, 1e-10
+_SECONDS_PER_ROW, _SECONDS_PER_WEIGHT = 3e-6, 6e-11
+#: A layer with this many inputs learns at `learning_rate`, and the last at this share of that.
+_REFERENCE_WIDTH, _LAST_LAYER_FACTOR = 96, 0.3
+_RATE_FACTORS = {"leaks": 0.3, "scales": 3, "frequencies": 0.3, "projections": 0.3, "embeddings": 1}
+_DECAYED = {"scales", "projections", "embeddings"}
 
 
 def fit(
@@ -50,15 +53,15 @@ def fit(
         train, valid = _split(train, context.seed)
     with using_threads(1):
         inputs = InputScaler.learn(train, params["linear_range"], params["whitening"])
+    inputs = replace(inputs, for_embeddings=True)
     rows = inputs.rows_of(train, inputs.rows_within(context.seconds_left, _SECONDS_PER_ROW))
-    model = _untrained(inputs, rows, train, params, context.seed)
+    model = untrained(inputs, rows, train, params, context.seed)
     trainer = _trainer(model, rows, train, params, context.seed)
     epochs = params["epochs"] or default_epochs(len(rows.target))
-    steps = math.ceil(epochs * len(rows.target) / trainer.network.batch)
     max_checked = min(len(rows.target), _MAX_VALID_ROWS)
     checked = None if valid is None else inputs.rows_of(valid, max_checked)
     loss = resolve_loss(train.objective)
-    return _train(model, trainer, loss, checked, steps, params["learning_rate"], context)
+    return _train(model, trainer, loss, checked, epochs, params["learning_rate"], context)
 
 
 def _split(train: automl.Fold, seed: int) -> tuple[automl.Fold, automl.Fold | None]:
@@ -68,71 +71,73 @@ def _split(train: automl.Fold, seed: int) -> tuple[automl.Fold, automl.Fold | No
     return train.take(np.flatnonzero(~held_out)), train.take(np.flatnonzero(held_out))
 
 
-def _ramps(numbers: np.ndarray, count: int) -> np.ndarray:
-    """(numbers, 2, ramps): a piecewise-linear encoding's centres and slopes, by quantiles."""
-    count = min(count, _MAX_TOTAL_RAMPS // max(numbers.shape[1], 1))
-    if count < 2 or not numbers.size:
-        return np.empty((0, 2, 0), np.float32)
-    ordered = np.sort(numbers[:: math.ceil(len(numbers) / 4096)], axis=0)
-    counts = np.full(numbers.shape[1], len(ordered))
-    edges = np.transpose([smooth_quantile(ordered, counts, at / count) for at in range(count + 1)])
-    halves = np.diff(edges) / 2
-    slopes = np.divide(1, halves, out=np.zeros_like(halves), where=halves > 1e-4)
-    return np.stack([edges[:, :-1] + halves, slopes], axis=1).astype(np.float32)
+def _views(model: MLPModel, memory: np.ndarray) -> dict[str, Any]:
+    """Divide flat memory into arrays like those that the model learns, each in whole tiles."""
+    views, start = {}, 0
+    for name in LEARNT:
+        like = getattr(model, name)
+        views[name] = memory[start : start + like.size].reshape(like.shape)
+        start += whole_tiles(like.size)
+    return views
 
 
-def _untrained(
-    inputs: InputScaler, rows: Rows, train: automl.Fold, params: automl.Params, seed: int
-) -> MLPModel:
-    """The last layer starts by predicting the best constant."""
-    n_classes = train.n_classes
-    ramps = _ramps(rows.values[:, : inputs.n_numbers], params["ramps"])
-    n_inputs = 1 + inputs.width + ramps.shape[0] * ramps.shape[2]
-    sizes = np.array([n_inputs, *[params["units"]] * params["layers"], n_classes or 1])
-    random = np.random.default_rng(seed)
-    layers = [
-        random.standard_normal(shape, np.float32) / np.float32(math.sqrt(shape[0]))
-        for shape in pairwise(tiled(sizes))
-    ]
-    # An input that is always 0 learns nothing, so it would keep its random weights.
-    layers[0][1 : 1 + inputs.width][~rows.values.any(axis=0)] = 0
-    layers[-1][:] = 0
-    outputs, loss = OutputScaler.learn(rows, train.objective), resolve_loss(train.objective)
-    layers[-1][0, : sizes[-1]] = loss.initial_scores(rows, n_classes, outputs)
-    weights = np.concatenate([layer.ravel() for layer in layers])
-    return MLPModel(inputs, outputs, sizes, weights, ramps, np.empty(0))
+def _groups(model: MLPModel, weight_decay: float) -> list[tuple[int, float, float]]:
+    """The size, the factor of the learning rate and the weight decay of each parameter group.
+
+    A layer's rate falls with the root of its inputs, as in the neural tangent parametrisation, so
+    that one `learning_rate` suits every width.
+    """
+    factors = [math.sqrt(_REFERENCE_WIDTH / len(layer)) for layer in model.layers]
+    factors[-1] *= _LAST_LAYER_FACTOR
+    layers = zip(model.layers, factors, strict=True)
+    groups = [(layer.size, factor, weight_decay) for layer, factor in layers]
+    for name in LEARNT[1:]:
+        size, decay = whole_tiles(getattr(model, name).size), weight_decay * (name in _DECAYED)
+        groups.append((size, _RATE_FACTORS[name], decay))
+    return groups
 
 
 def _trainer(
     model: MLPModel, rows: Rows, train: automl.Fold, params: automl.Params, seed: int
 ) -> Trainer:
-    n_rows, sizes, loss = len(rows.target), tiled(model.sizes), resolve_loss(train.objective)
-    batch = min(n_rows, 256, 16 * max(2, round(math.sqrt(n_rows) / 16)))
-    weights, gradients, first_moments, second_moments, averaged = (
-        floats(len(model.weights)) for _ in range(5)
+    n_rows, loss = len(rows.target), resolve_loss(train.objective)
+    group_sizes, rate_factors, weight_decays = zip(
+        *_groups(model, params["weight_decay"]), strict=True
     )
-    weights[:] = model.weights
-    network = make_network(sizes, weights, model.ramps, model.inputs.width, batch)
+    parameters, gradients, first_moments, second_moments, averaged = (
+        floats(sum(group_sizes)) for _ in range(5)
+    )
+    views = _views(model, parameters)
+    for name, view in views.items():
+        view[:] = getattr(model, name)
+    network = replace(model, **views).network()
+    network.is_training = True
+    network.derivatives, network.leak_derivatives, deltas = floats(3, *network.units.shape)
     return Trainer(
         network=network,
+        gradients=Parameters(**_views(model, gradients)),
         values=rows.values,
         targets=model.outputs.transform.apply(rows.target).astype(np.float32),
         row_weights=rows.weights,
         n_rows=n_rows,
         order=np.arange(n_rows, dtype=np.int32),
+        rows=np.zeros(BLOCK, np.int32),
+        n_blocks=int(np.clip(round(math.sqrt(n_rows) / BLOCK), 1, 4)),
         loss=loss.code,
         loss_parameter=loss.parameter,
-        n_classes=train.n_classes,
         dropout=params["dropout"],
-        weight_decay=params["weight_decay"],
         seed=seed % 2**63,
-        deltas=floats(len(network.units)),
-        n_weights=len(weights),
-        gradients=gradients,
+        deltas=deltas,
+        transposed=floats(BLOCK, model.padded_sizes[1:].max()),
+        all_parameters=parameters,
+        all_gradients=gradients,
         first_moments=first_moments,
         second_moments=second_moments,
         averaged=averaged,
-        transposed=floats(int(sizes[1:].max()) ** 2),
+        n_groups=len(group_sizes),
+        group_bounds=np.cumsum([0, *group_sizes], dtype=np.int64),
+        rate_factors=np.array(rate_factors, np.float64),
+        weight_decays=np.array(weight_decays, np.float64),
     )
 
 
@@ -141,34 +146,48 @@ def _schedule(progress: float) -> float:
     return min(progress / _WARM_UP, (1 - progress) / (1 - _WARM_UP))
 
 
+def _check_interval(member_rows: int, trained_rows: float) -> int:
+    """Validate after every so many stages, so that it takes about a seventh of the time."""
+    return min(max(math.ceil(2 * _STAGES * member_rows / max(trained_rows, 1)), 1), _STAGES // 4)
+
+
 def _train(
     model: MLPModel,
     trainer: Trainer,
     loss: Loss,
     valid: Rows | None,
-    steps: int,
+    epochs: float,
     rate: float,
     context: automl.FitContext,
 ) -> MLPModel:
-    """Validate at equal intervals. A deadline shortens them, so that the rate still reaches 0."""
-    best, losses = model, list[float]()
-    seconds_per_step = _SECONDS_PER_WEIGHT * trainer.n_weights * trainer.network.batch
-    for check in range(_CHECKS):
-        began = time.monotonic()
-        affordable = context.seconds_left / (_CHECKS - check) / seconds_per_step
-        count = math.ceil(max(1, min(steps / _CHECKS, affordable)))
-        train_steps(trainer, count, *(rate * _schedule(at / _CHECKS) for at in (check, check + 1)))
+    """Train in equal stages. A deadline shortens them, so that the rate still reaches 0."""
+    best, best_stage, losses, batch = model, 0, list[float](), trainer.n_blocks * BLOCK
+    steps = epochs * trainer.n_rows / batch
+    seconds_per_step = _SECONDS_PER_WEIGHT * len(model.weights) * batch
+    member_rows = 0 if valid is None else len(valid.target) * len(model.scales)
+    interval = _check_interval(
+        member_rows, batch * min(steps, context.seconds_left / seconds_per_step)
+    )
+    for stage in range(_STAGES):
+        began, stages_left = time.monotonic(), _STAGES - stage
+        # To validate a row takes about a third of the time that training on it does.
+        validation_steps = math.ceil(stages_left / interval) * member_rows / batch / 3
+        affordable = (context.seconds_left / seconds_per_step - validation_steps) / stages_left
+        count = math.ceil(max(1, min(steps / _STAGES, affordable)))
+        train_steps(trainer, count, *(rate * _schedule(at / _STAGES) for at in (stage, stage + 1)))
         seconds_per_step = (time.monotonic() - began) / count
-        trained = replace(model, weights=trainer.averaged.copy())
-        if not np.isfinite(trained.weights).all():
+        if (stages_left - 1) % interval and context.seconds_left > 0:
+            continue
+        if not np.isfinite(trainer.averaged).all():
             raise automl.BadSettingError(
                 f"The loss grew without bound at learning_rate={rate:g}. Lower it."
             )
+        trained = replace(model, **_views(model, trainer.averaged.copy()))
         if valid is not None and len(valid.target):
             losses.append(loss.validate(trained.scores(valid.values), valid, model.outputs))
         if not losses or losses[-1] <= min(losses):
-            best = trained
-        if context.seconds_left < 0 or (losses and check - np.argmin(losses) >= _PATIENCE):
+            best, best_stage = trained, stage
+        if context.seconds_left < 0 or stage - best_stage >= _PATIENCE:
             break
     # Unlike `**`, a product of floats overflows to infinity without an error.
     unit = math.prod([model.outputs.transform.scale ** (loss.scale_power / 2)] * 2)

@@ -8,10 +8,10 @@ from automl_algorithms._numba.simd import (
     LANES,
     IntVector,
     compress,
-    compress_is_fast,
     convert,
     count_true,
     gather,
+    has_avx512,
     load,
     look_up,
     store,
@@ -50,7 +50,7 @@ def partition(
     count : int
     scratch : int32 pointer of length `count`
     """
-    n_right, in_vectors = 0, count - count % LANES if compress_is_fast() else 0
+    n_right, in_vectors = 0, count - count % LANES if has_avx512() else 0
     for index in range(0, in_vectors, LANES):
         batch = load(rows + index, LANES)
         sides = _sides(test, members, convert(gather(column, rows + index), np.int32))
