@@ -1,3 +1,5 @@
+import mmap
+
 import numpy as np
 import pytest
 
@@ -113,7 +115,7 @@ def test_a_suite_keeps_large_tables_on_disk(tmp_path, monkeypatch):
     held, _ = load_experiments(request, RunMode.SUITE, Progress())
     monkeypatch.setattr(folds, "_MIN_BYTES_ON_DISK", 0)
     mapped, _ = load_experiments(request, RunMode.SUITE, Progress())
-    assert isinstance(mapped[0].data.table.dense().base, np.memmap)
+    assert isinstance(mapped[0].data.table.dense().base, mmap.mmap)
     np.testing.assert_array_equal(mapped[0].data.table.dense(), held[0].data.table.dense())
     monkeypatch.delenv("TABLES")
     with pytest.raises(automl.InputError, match="Set the environment variable TABLES"):
