@@ -59,9 +59,10 @@ class Forest(Struct):
     #: The training rows in each leaf.
     covers: Int32s
     width: int
-    #: While trees are written: the splits and the sets that are taken, and the room for either.
+    #: While trees are written: the splits and the sets that are taken.
     n_splits: int
     n_sets: int
+    #: The room for leaves, and while trees are written for splits and for sets.
     capacity: int
 
 
@@ -200,4 +201,5 @@ class Trees:
             sets=self.sets,
             values=self.values,
             width=width,
+            capacity=len(self.values),
         )

@@ -13,11 +13,13 @@ import numpy as np
 
 import automl
 from automl_algorithms._common.links import MAX_LOG_RATIO
+from automl_algorithms._numba.intrinsics import prefetch
 from automl_algorithms._numba.maths import exp, log, uniform
 from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
     FloatVector,
+    IntVector,
     convert,
     full,
     interleave,
@@ -44,6 +46,8 @@ SQUARED_ERROR, LOGISTIC, MULTINOMIAL, PINBALL, TWEEDIE = range(5)
 _ABSENT_CLASS_ROWS = 0.1
 _FIXED_POINT_BITS = 30
 _MAX_EXPONENT = 100
+#: Many outputs are more streams than the processor follows, so they are fetched this far ahead.
+ROWS_AHEAD = 4 * LANES
 #: How summed leaves become predictions: as they are, scaled to sum to 1, by softmax, or by exp.
 IDENTITY, NORMALIZE, SOFTMAX, LOG = range(4)
 LINK_NAMES = {IDENTITY: "identity", NORMALIZE: "normalize", SOFTMAX: "softmax", LOG: "log"}
@@ -199,6 +203,7 @@ def exponentiate(
         top = maximum(top, load(scores + output * stride, LANES))
     for output in range(n_outputs):
         power = exp(load(scores + output * stride, LANES) - top)
+        prefetch(powers + (output * stride + ROWS_AHEAD))
         store(powers + output * stride, power)
         sums += power
     return top, sums
@@ -282,6 +287,7 @@ def derivatives(objective: LossState, output: int, row: int) -> tuple[FloatVecto
     if objective.loss == TWEEDIE:
         return mean, load(objective.predictions + (objective.stride + row), LANES)
     if objective.loss == MULTINOMIAL:
+        prefetch(objective.predictions + (output * objective.stride + row + ROWS_AHEAD))
         target = where(target == output, ones, 0.0)
     return mean - target, mean * (1.0 - mean) * objective.hessian_factor
 
@@ -332,25 +338,35 @@ def fixed_point_scale(sum_of_sizes: float) -> float:
 
 
 @inline
+def rounding_noise(objective: LossState, key: int, row: int) -> FloatVector:
+    """The dither of 16 rows."""
+    if objective.dither:
+        return (uniform(~key, row) - 0.5) * objective.dither
+    return full(LANES, 0, np.float32)
+
+
+@inline
+def to_fixed_point(
+    objective: LossState, scaled: FloatVector, weights: FloatVector, noise: FloatVector
+) -> IntVector:
+    """Weight and round the scaled gradients or hessians of 16 rows."""
+    if objective.repeats:
+        return convert(scaled, np.int32) * convert(weights, np.int32)
+    return convert(multiply_add(scaled, weights, noise), np.int32)
+
+
+@inline
 def pack(
     objective: LossState,
     gradients: FloatVector,
     hessians: FloatVector,
     weights: FloatVector,
-    key: int,
-    row: int,
+    noise: FloatVector,
     cells: Int64s,
 ) -> None:
     """Weight the scaled derivatives of 16 rows, and round them into cells."""
-    if objective.repeats:
-        times = convert(weights, np.int32)
-        high, low = convert(gradients, np.int32) * times, convert(hessians, np.int32) * times
-    else:
-        noise = full(LANES, 0, np.float32)
-        if objective.dither:
-            noise = (uniform(~key, row) - 0.5) * objective.dither
-        high = convert(multiply_add(gradients, weights, noise), np.int32)
-        low = convert(multiply_add(hessians, weights, noise), np.int32)
+    high = to_fixed_point(objective, gradients, weights, noise)
+    low = to_fixed_point(objective, hessians, weights, noise)
     store(cells, view(interleave(low, high), np.int64))
 
 

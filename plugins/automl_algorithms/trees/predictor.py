@@ -23,10 +23,12 @@ from automl_algorithms.trees.binning.mapper import (
     read_block,
 )
 from automl_algorithms.trees.forest import IN_SET, SET_BYTES, Forest, Tree, Trees, goes_right
-from automl_algorithms.trees.objective import apply_link
+from automl_algorithms.trees.objective import ROWS_AHEAD, apply_link
+from automl_algorithms.trees.transpose import TILE, transpose
 
 _MAX_LEAVES_IN_A_BYTE = 256
 _MAX_SWEPT_SPLITS_PER_ROW = 4
+_MIN_TRANSPOSED_WIDTH = 6
 _BIT_OF_EACH_BYTE = 0x8040201008040201 - 2**64
 
 
@@ -102,17 +104,39 @@ def find_leaves(
 
 
 @routine
+def _add_vectors(
+    values: Floats, width: int, leaves: Int32s, count: int, scores: Floats, step: int
+) -> None:
+    """Add vector leaves to a multiple of 16 rows. It reads up to 15 values past a leaf."""
+    tile = stack(np.int32, TILE)
+    for first in range(0, width, LANES):
+        for row in range(0, count, LANES):
+            for lane in range(LANES):
+                leaf = load(values + (leaves[row + lane] * width + first), LANES)
+                store(tile + lane * LANES, view(leaf, np.int32))
+            transpose(tile)
+            for lane in range(min(LANES, width - first)):
+                sums = scores + ((first + lane) * step + row)
+                prefetch(sums + ROWS_AHEAD)
+                store(sums, load(sums, LANES) + view(load(tile + lane * LANES, LANES), np.float32))
+
+
+@routine
 def add_tree(
     forest: Forest, index: int, columns: Bytes, stride: int, count: int, scores: Floats, step: int
 ) -> None:
     """Add a tree's leaf values to the scores of a block, which are (outputs, step)."""
     tree, width, leaves = forest.trees[index], forest.width, stack(np.int32, BLOCK)
     find_leaves(forest, tree, columns, stride, count, leaves)
-    for output in range(width):
-        values = forest.values + (tree.first_leaf * width + output)
-        sums = scores + (tree.output + output) * step
-        for row in range(count):
-            sums[row] += values[leaves[row] * width]
+    values, scores, done = forest.values + tree.first_leaf * width, scores + tree.output * step, 0
+    n_later = forest.capacity - (tree.first_leaf + tree.n_splits + 1)
+    if width >= _MIN_TRANSPOSED_WIDTH and n_later * width >= LANES:
+        done = count - count % LANES
+        _add_vectors(values, width, leaves, done, scores, step)
+    for output in range(width if done < count else 0):
+        own, sums = values + output, scores + output * step
+        for row in range(done, count):
+            sums[row] += own[leaves[row] * width]
 
 
 class PredictorStruct(Struct):

@@ -14,6 +14,7 @@ from tests.algorithms.trees.helpers import fit, mixed_fold
 SETTINGS = [
     ("xgb_style", {"subsample": 0.8, "colsample_bytree": 0.8}),
     ("xgb_style", {"max_depth": 10}),
+    ("xgb_style", {"gradient_subsample": 0.3, "multi_strategy": "multi_output_tree"}),
     ("gbm", {}),
     ("cat_style", {"crosses": False}),
     ("adaboost", {"max_depth": 3}),

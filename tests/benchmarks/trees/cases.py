@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
+from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss, root_mean_squared_error
 from sklearn.model_selection import train_test_split
 
@@ -82,12 +84,39 @@ def wide_rows(n_rows):
     return x, (x[:, :100] @ rng.normal(0, 3, 100) > rng.logistic(size=n_rows)).astype(np.int8)
 
 
+def many_class_rows(n_rows, n_classes):
+    """Each class is two overlapping clusters in 10 dimensions, mixed into 20 columns."""
+    rng = np.random.default_rng(0)
+    clusters = rng.integers(2 * n_classes, size=n_rows)
+    latent = rng.normal(0, 1.5, (2 * n_classes, 10))[clusters] + rng.normal(size=(n_rows, 10))
+    return np.hstack([latent, latent @ rng.normal(size=(10, 10))]).astype(np.float32), clusters // 2
+
+
+def sparse_rows(n_rows, n_columns, per_row):
+    """Like counts of words: a CSR matrix whose columns' frequencies follow a power law."""
+    rng = np.random.default_rng(0)
+    shares = 1 / (np.arange(n_columns) + 50)
+    columns = rng.choice(n_columns, n_rows * per_row, p=shares / shares.sum())
+    rows, values = np.repeat(np.arange(n_rows), per_row), rng.exponential(size=len(columns))
+    x = sparse.csr_matrix((values, (rows, columns)), (n_rows, n_columns), np.float32)
+    signal = x @ (rng.normal(0, 2, n_columns) * (rng.random(n_columns) < 0.1))
+    return x, (signal - np.median(signal) > rng.logistic(size=n_rows)).astype(np.int8)
+
+
+ARRAYS = {
+    "wide": lambda: wide_rows(12_500),
+    "tall": lambda: tall_rows(1_250_000, 30),
+    "50_classes": lambda: many_class_rows(20_000, 50),
+    "digits": lambda: load_digits(return_X_y=True),
+    "words": lambda: sparse_rows(62_500, 20_000, 60),
+}
+
+
 def load_case(name, request, seed=7):
     """A real table is a DataFrame and a made-up one an array, unless the name ends otherwise."""
     name, _, form = name.partition("-")
-    if name in MADE_UP:
-        features, target = tall_rows(1_250_000, 30) if name == "tall" else wide_rows(12_500)
-        task = "binary"
+    if name in ARRAYS:
+        (features, target), task = ARRAYS[name](), "classification"
     else:
         features, target, task = request.getfixturevalue("real_table")(name)
         texts = features.select_dtypes(exclude="number")
@@ -104,7 +133,12 @@ def load_case(name, request, seed=7):
     )
     case = Case(*parts, 0 if is_regression else target.max() + 1)
     return case.converted(
-        {"": lambda rows: rows, "array": np.ascontiguousarray, "frame": pd.DataFrame}[form]
+        {
+            "": lambda rows: rows,
+            "array": np.ascontiguousarray,
+            "frame": pd.DataFrame,
+            "sparse": sparse.csr_matrix,
+        }[form]
     )
 
 

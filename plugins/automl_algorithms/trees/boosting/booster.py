@@ -12,7 +12,7 @@ Under absolute error and the pinball loss, a leaf is a quantile of its residuals
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -22,11 +22,12 @@ from automl_algorithms._numba.intrinsics import acquire
 from automl_algorithms._numba.maths import splitmix
 from automl_algorithms._numba.routines import entry, routine
 from automl_algorithms._numba.simd import LANES
-from automl_algorithms._numba.structs import Doubles, Struct
+from automl_algorithms._numba.structs import Doubles, Struct, aligned
 from automl_algorithms._numba.threads import ThreadTeam, parallel_for
 from automl_algorithms.trees.binning.dataset import Dataset
-from automl_algorithms.trees.binning.layout import BinnedData, zeros
+from automl_algorithms.trees.binning.layout import CELLS_PER_VECTOR, BinnedData, zeros
 from automl_algorithms.trees.binning.mapper import BLOCK, n_blocks
+from automl_algorithms.trees.boosting.defaults import MULTI_OUTPUT, automatic_settings
 from automl_algorithms.trees.boosting.early_stopping import max_rounds
 from automl_algorithms.trees.boosting.gradient_tree import (
     NEWTON,
@@ -74,6 +75,8 @@ _LEAVES_PER_BATCH = 1 << 18
 _MAX_ROUNDS = 5000
 #: Under the log link, Newton's step grows as exp(distance) on one side, and would overshoot.
 _MAX_LOG_STEP = 2.0
+#: A vector leaf has no `min_child_weight` for each class, so a rare one's step needs a limit.
+_MAX_VECTOR_STEP = 4.0
 #: A pinball gradient fades within this many times the last round's mean loss, over the mean slope.
 #: Otherwise splits go on sorting the signs of residuals that are already tiny.
 _PINBALL_SMOOTHING, _SHARP = 0.5, 1e30
@@ -189,6 +192,7 @@ class BoosterParams:
     gamma: float = 0.0
     min_child_weight: float = 0.0
     subsample: float = 1.0
+    gradient_subsample: float = 1.0
     colsample_bytree: float = 1.0
     min_level_rows: float = 0.0
     #: The scale of the noise in the gains of a symmetric tree's splits.
@@ -236,7 +240,8 @@ def _loss_state(data: Dataset, booster_params: BoosterParams, loss: Loss) -> Los
     if data.weights is not None:
         objective.weighted, objective.weights = True, data.weights
         is_small = data.weight_of(data.train_rows) <= _MAX_ROWS_WITHOUT_DITHER
-        objective.repeats = is_small and not (data.weights[data.train_rows] % 1).any()
+        are_whole = is_small and not (data.weights[data.train_rows] % 1).any()
+        objective.repeats = are_whole and booster_params.gradient_subsample == 1
     return objective
 
 
@@ -255,11 +260,12 @@ def _tree_params(data: Dataset, booster_params: BoosterParams, loss: Loss) -> Tr
         gamma=booster_params.gamma * per_weight / gradient_unit / gradient_unit * hessian_unit,
         min_child_weight=booster_params.min_child_weight * per_weight,
         subsample=booster_params.subsample,
+        gradient_subsample=booster_params.gradient_subsample,
         n_sampled_features=max(1, int(booster_params.colsample_bytree * data.bins.n_features)),
         total_weight=data.weight_of(data.train_rows),
         quantile=data.objective.estimated_quantile or 0.0,
     )
-    if booster_params.criterion != RESIDUALS:  # there, splits see weights in place of hessians
+    if not booster_params.criterion & RESIDUALS:  # there, splits see weights in place of hessians
         tree_params.min_child_weight /= hessian_unit
     if data.monotone is not None:
         tree_params.signs = data.monotone.astype(np.float32)
@@ -270,6 +276,7 @@ def _tree_jobs(
     tree_params: TreeParams, objective: LossState, forest: Forest, growers: list[TreeGrower]
 ) -> TreeJob:
     workers, width = make_workers(growers, growers[0].team.capacity), forest.width
+    sums_per_leaf = width if width == 1 else width + -width % CELLS_PER_VECTOR
     jobs = [
         TreeJob(
             tree_params=tree_params,
@@ -278,7 +285,8 @@ def _tree_jobs(
             worker=workers[number],
             projection=np.empty(width),
             scales=np.empty(2 * width),
-            leaf_sums=np.empty(grower.n_shards * grower.max_leaves * width, np.int64),
+            leaf_sums=aligned(grower.n_shards * grower.max_leaves * sums_per_leaf, np.int64),
+            sums_per_leaf=sums_per_leaf,
         )
         for number, grower in enumerate(growers)
     ]
@@ -353,7 +361,7 @@ class Booster:
             _loss_state(data, booster_params, loss),
             context,
         )
-        width = objective.n_outputs if booster_params.criterion == PROJECTION else 1
+        width = objective.n_outputs if booster_params.criterion & PROJECTION else 1
         n_trees = objective.n_outputs // width
         #: About how many values a round visits.
         self.work = n_trees * (bins.n_rows * (bins.n_features + 8 * width) + 16 * bins.n_cells)
@@ -400,6 +408,17 @@ class Booster:
                 return Trees.join(parts)
 
 
+def _with_settings(
+    booster_params: BoosterParams, data: Dataset, params: automl.Params
+) -> BoosterParams:
+    if share := params.get("gradient_subsample"):
+        booster_params = replace(booster_params, gradient_subsample=share)
+    if params.get("multi_strategy") == MULTI_OUTPUT and data.n_classes > 2:
+        criterion = booster_params.criterion | PROJECTION
+        return replace(booster_params, criterion=criterion, max_delta_step=_MAX_VECTOR_STEP)
+    return booster_params
+
+
 def fit_booster(
     data: Dataset, booster_params: BoosterParams, params: automl.Params, context: automl.FitContext
 ) -> TreeModel:
@@ -410,8 +429,9 @@ def fit_booster(
     data : Dataset
     booster_params : BoosterParams
     params : mapping
-        `n_estimators`, and optionally `base_score`. If `n_estimators` is None and there are
-        validation rows, the fit stops early, after `early_stopping_rounds`.
+        `n_estimators`, and optionally `base_score`, `gradient_subsample` and `multi_strategy`. If
+        `n_estimators` is None and there are validation rows, the fit stops early, after
+        `early_stopping_rounds`.
     context : automl.FitContext
 
     Returns
@@ -419,11 +439,15 @@ def fit_booster(
     TreeModel
     """
     rounds = max_rounds(data, params, _MAX_ROUNDS)
+    stops_early = data.has_valid and params["n_estimators"] is None
+    chosen: automl.Params = {}
+    if stops_early:
+        chosen = automatic_settings(params, data.bins.n_rows, data.n_classes, data.is_held_out)
+    booster_params = _with_settings(booster_params, data, {**params, **chosen})
     loss = resolve_loss(data.objective, data.n_classes)
     booster = Booster(data, booster_params, loss, rounds, context)
     initial_scores = loss.initial_scores(data, params.get("base_score")).astype(np.float32)
     booster.state.objective.scores[:] = initial_scores[:, None]
-    stops_early = data.has_valid and params["n_estimators"] is None
     if stops_early:
         rule = automl.EarlyStopping.for_boosting(booster_params.learning_rate, data.is_held_out)
         booster.state.patience = params["early_stopping_rounds"] or rule.patience
@@ -458,5 +482,5 @@ def fit_booster(
         offset,
         scale,
         history={name: losses * unit for name, losses in history.items()},
-        settled={"n_estimators": rounds},
+        settled={"n_estimators": rounds, **chosen},
     ).with_derived(data.derived)

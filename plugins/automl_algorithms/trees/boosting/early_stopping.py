@@ -64,7 +64,8 @@ def fit_rounds(
     settled = {**params, **stopped.settled, "n_estimators": rounds}
     whole = learn(cached_dataset(train, None, plan, context.threads), settled, context)
     curves = {name: losses for name, losses in stopped.history.items() if name.endswith("_loss")}
-    return replace(whole, history={**whole.history, **curves})
+    chosen = {**stopped.settled, **whole.settled}
+    return replace(whole, history={**whole.history, **curves}, settled=chosen)
 
 
 def fit_uncrossed(

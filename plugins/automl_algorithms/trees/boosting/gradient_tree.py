@@ -4,22 +4,36 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from automl_algorithms._numba.intrinsics import fetch_add, stack
+from automl_algorithms._numba.intrinsics import fetch_add, pointer_to, stack
 from automl_algorithms._numba.maths import random_below, splitmix, uniform
 from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
     FloatVector,
+    compress,
+    compress_is_fast,
+    count_true,
     full,
+    load,
     multiply_add,
     positions,
     store,
+    total,
     where,
 )
 from automl_algorithms._numba.structs import Doubles, Floats, Int32s, Int64s, Struct
 from automl_algorithms._numba.threads import parallel_for
+from automl_algorithms.trees.binning.layout import CELLS_PER_VECTOR
 from automl_algorithms.trees.binning.mapper import BLOCK
 from automl_algorithms.trees.boosting.line_search import weighted_quantile
+from automl_algorithms.trees.boosting.row_sampling import (
+    HESSIAN_SHARE,
+    TERMS_OF_HEADROOM,
+    THRESHOLD_ROWS,
+    find_threshold,
+    importances,
+    reweighted,
+)
 from automl_algorithms.trees.forest import Forest, Tree
 from automl_algorithms.trees.grower import (
     SYMMETRIC,
@@ -34,7 +48,7 @@ from automl_algorithms.trees.grower import (
     take_histogram,
     write_tree,
 )
-from automl_algorithms.trees.histogram import gradient_of, hessian_of
+from automl_algorithms.trees.histogram import gradient_of, hessian_of, unpack
 from automl_algorithms.trees.monotone import Subtree, make_monotone
 from automl_algorithms.trees.objective import (
     PINBALL,
@@ -43,14 +57,18 @@ from automl_algorithms.trees.objective import (
     derivatives,
     fixed_point_scale,
     pack,
+    rounding_noise,
     row_weights,
+    to_fixed_point,
 )
 from automl_algorithms.trees.predictor import find_leaves
 from automl_algorithms.trees.splitting import soft_threshold
+from automl_algorithms.trees.transpose import TILE, transpose
 
-#: What splits are chosen on: one output's derivatives; its gradients with the weights in place of
-#: hessians, which is least squares on the residuals; or a random projection of all outputs.
-NEWTON, RESIDUALS, PROJECTION = range(3)
+#: What splits are chosen on. NEWTON is one output's derivatives, and two flags change it. RESIDUALS
+#: puts the weights in place of hessians, which is least squares on the residuals. PROJECTION takes
+#: a random projection of all outputs, for one tree with a vector in each leaf.
+NEWTON, RESIDUALS, PROJECTION = 0, 1, 2
 _MAX_HESSIAN = 2**31 - 1
 _MAX_PENALTY = 2.0**55
 
@@ -66,6 +84,7 @@ class TreeParams(Struct):
     gamma: float
     min_child_weight: float
     subsample: float
+    gradient_subsample: float
     n_sampled_features: int
     total_weight: float
     #: What the pinball loss estimates.
@@ -87,12 +106,16 @@ class TreeJob(Struct, padded=True):
     gradient_scale: float
     hessian_scale: float
     root_total: int
-    #: (outputs,): each output's sign in a PROJECTION.
+    #: The arguments of `row_sampling.importances` and `row_sampling.reweighted`.
+    hessian_ratio: float
+    threshold: float
+    #: (outputs,): each output's sign in the projection.
     projection: Doubles
     #: (outputs, 2): the fixed-point scales of each output's own derivatives.
     scales: Doubles
-    #: (shards, leaves * width), the leaves' packed sums.
+    #: (shards, leaves, sums_per_leaf), the leaves' packed sums. Several fill whole vectors.
     leaf_sums: Int64s
+    sums_per_leaf: int
     #: (threads, buffer_size): the residuals and the weights of the leaf that a thread searches.
     residuals: Floats
     residual_weights: Int32s
@@ -118,43 +141,76 @@ def _sampled_weights(job: TreeJob, row: int, stop: int) -> FloatVector:
 
 @inline
 def _split_derivatives(job: TreeJob, row: int) -> tuple[FloatVector, FloatVector]:
-    objective, criterion = job.objective, job.tree_params.criterion
-    if criterion != PROJECTION:
+    objective = job.objective
+    if not job.tree_params.criterion & PROJECTION:
         gradients, hessians = derivatives(objective, job.output, row)
-        return gradients, hessians if criterion == NEWTON else full(LANES, 1, np.float32)
-    gradients, hessians = full(LANES, 0, np.float32), full(LANES, 0, np.float32)
-    for output in range(objective.n_outputs):
-        gradient, hessian = derivatives(objective, output, row)
-        part = job.projection[output]
-        gradients = multiply_add(gradient, part, gradients)
-        hessians = multiply_add(hessian, part * part, hessians)
-    return gradients, hessians
+    else:
+        gradients, hessians = full(LANES, 0, np.float32), full(LANES, 0, np.float32)
+        for output in range(objective.n_outputs):
+            gradient, hessian = derivatives(objective, output, row)
+            gradients = multiply_add(gradient, job.projection[output], gradients)
+            hessians += hessian
+    on_residuals = job.tree_params.criterion & RESIDUALS
+    return gradients, full(LANES, 1, np.float32) if on_residuals else hessians
+
+
+@inline
+def _list_sampled(cells: Int64s, row: int, rows: Int32s) -> int:
+    """List those of 16 rows whose cells are not 0, and count them."""
+    if compress_is_fast():
+        gradients, hessians = unpack(cells + row)
+        is_sampled = ((gradients | hessians) < 0) | ((gradients | hessians) > 0)
+        store(rows, compress(positions() + row, is_sampled))
+        return count_true(is_sampled)
+    count = 0
+    for candidate in range(row, row + LANES):
+        rows[count] = candidate
+        count += cells[candidate] != 0
+    return count
 
 
 @routine
 def _start_shard(job: TreeJob, shard: int, number: int) -> None:
     """Pack a shard's derivatives, list its sampled rows, and add them to the root."""
-    grower = job.worker.grower
+    grower, subsample = job.worker.grower, job.tree_params.subsample
+    by_gradient = job.tree_params.gradient_subsample < 1
     start, stop = _shard_rows(job, shard)
-    cells, rows = grower.gradients, grower.rows
+    cells, rows, sums = grower.gradients, grower.rows, full(LANES, 0, np.int64)
+    end = start if subsample < 1 or by_gradient else stop
     for row in range(start, stop, LANES):
         gradients, hessians = _split_derivatives(job, row)
-        gradients, hessians = gradients * job.gradient_scale, hessians * job.hessian_scale
         weights = _sampled_weights(job, row, stop)
-        pack(job.objective, gradients, hessians, weights, job.key, row, cells + row)
-        store(rows + row, positions() + row)
-    total, end = 0, stop
-    for row in range(start, stop):
-        total += cells[row]
-    if job.tree_params.subsample < 1:
-        end = start
-        for row in range(start, stop):
-            rows[end] = row
-            end += cells[row] != 0
-    fetch_add(job, "root_total", total)
+        if by_gradient:
+            importance = importances(gradients, hessians, weights, job.hessian_ratio)
+            # The rows that `subsample` kept have draws below it.
+            draws = (uniform(job.key, row) + 2.0**-25) * (1 / subsample)
+            weights = reweighted(weights, importance, job.threshold, draws)
+        gradients, hessians = gradients * job.gradient_scale, hessians * job.hessian_scale
+        noise = rounding_noise(job.objective, job.key, row)
+        pack(job.objective, gradients, hessians, weights, noise, cells + row)
+        sums += load(cells + row, LANES)
+        if subsample < 1 or by_gradient:
+            end += _list_sampled(cells, row, rows + end)
+        else:
+            store(rows + row, positions() + row)
+    fetch_add(job, "root_total", total(sums))
     owned = range_of(grower, 0, shard)
     owned.start, owned.count = start, end - start
     build_shard_histogram(job.worker, shard, number)
+
+
+@routine
+def _choose_threshold(job: TreeJob) -> None:
+    """Estimate the threshold of sampling by gradient, from runs of rows all over the table."""
+    n_rows, sample = job.worker.grower.bins.n_rows, stack(np.float32, THRESHOLD_ROWS)
+    n_runs = (n_rows + LANES - 1) // LANES
+    n_taken = min(n_runs, THRESHOLD_ROWS // LANES)
+    for run in range(n_taken):
+        row = run * n_runs // n_taken * LANES
+        gradients, hessians = _split_derivatives(job, row)
+        weights = row_weights(job.objective, row, n_rows)
+        store(sample + run * LANES, importances(gradients, hessians, weights, job.hessian_ratio))
+    job.threshold = find_threshold(sample, n_taken * LANES, job.tree_params.gradient_subsample)
 
 
 @routine
@@ -162,18 +218,23 @@ def _choose_scales(job: TreeJob) -> None:
     objective, tree_params, n_rows = job.objective, job.tree_params, job.worker.grower.bins.n_rows
     sizes, hessians = 0.0, 0.0
     for column in range(job.forest.width):
-        output, part = job.output + column, 1.0
-        if tree_params.criterion == PROJECTION:
-            part = job.projection[output] = 2.0 * random_below(job.key, -1 - output, 2) - 1.0
+        output = job.output + column
+        job.projection[column] = 2.0 * random_below(job.key, -1 - output, 2) - 1.0
         size = column_sum(objective, 1 + 2 * output, 0, n_rows)
         hessian = column_sum(objective, 2 + 2 * output, 0, n_rows)
         job.scales[2 * column] = fixed_point_scale(size)
         job.scales[2 * column + 1] = fixed_point_scale(hessian)
-        sizes += abs(part) * size
-        hessians += part * part * hessian
-    job.gradient_scale = fixed_point_scale(sizes)
-    on_residuals = tree_params.criterion == RESIDUALS
-    job.hessian_scale = fixed_point_scale(tree_params.total_weight if on_residuals else hessians)
+        sizes += size
+        hessians += hessian
+    if tree_params.criterion & RESIDUALS:
+        hessians = tree_params.total_weight
+    if tree_params.gradient_subsample < 1:
+        job.hessian_ratio = HESSIAN_SHARE * sizes / hessians if sizes and hessians else 1.0
+        _choose_threshold(job)
+        # No row that is drawn by chance adds more than the threshold to the importances.
+        sizes += TERMS_OF_HEADROOM / 2 * job.threshold
+        hessians += TERMS_OF_HEADROOM / 2 * job.threshold / job.hessian_ratio
+    job.gradient_scale, job.hessian_scale = fixed_point_scale(sizes), fixed_point_scale(hessians)
 
 
 @routine
@@ -197,33 +258,47 @@ def _set_split_params(job: TreeJob) -> None:
         wanted -= split_params.allowed[feature]
 
 
+@inline
+def _add_to_leaves(job: TreeJob, row: int, stop: int, leaves: Int32s, sums: Int64s) -> None:
+    """Add 16 rows' derivatives to their leaves. Of several outputs, a row adds eight at a time."""
+    objective, width, tile = job.objective, job.forest.width, stack(np.int32, TILE)
+    weights, noise = _sampled_weights(job, row, stop), rounding_noise(objective, job.key, row)
+    cells, count, step = pointer_to(np.int64, tile), min(LANES, stop - row), job.sums_per_leaf
+    for first in range(0, width, CELLS_PER_VECTOR):
+        for column in range(first, min(first + CELLS_PER_VECTOR, width)):
+            gradients, hessians = derivatives(objective, job.output + column, row)
+            gradients = gradients * job.scales[2 * column]
+            hessians = hessians * job.scales[2 * column + 1]
+            halves = tile + 2 * LANES * (column - first)
+            store(halves, to_fixed_point(objective, hessians, weights, noise))
+            store(halves + LANES, to_fixed_point(objective, gradients, weights, noise))
+        if width == 1:
+            for lane in range(count):
+                sums[leaves[lane]] += (np.int64(tile[LANES + lane]) << 32) + tile[lane]
+            return
+        transpose(tile)  # what lies past the last output goes to sums that nothing reads
+        for lane in range(count):
+            own = sums + (leaves[lane] * step + first)
+            added = load(cells + lane * CELLS_PER_VECTOR, CELLS_PER_VECTOR)
+            store(own, load(own, CELLS_PER_VECTOR) + added)
+
+
 @routine
 def _sum_leaves(job: TreeJob, shard: int, number: int) -> None:
-    """Sum each output's own derivatives in each leaf, where splits were chosen on others."""
-    bins, width = job.worker.grower.bins, job.forest.width
-    size = (job.tree.n_splits + 1) * width
-    sums, leaves, cells = (
-        job.leaf_sums + shard * size,
-        stack(np.int32, BLOCK),
-        stack(np.int64, BLOCK),
-    )
+    """Sum each output's own derivatives in each leaf, where splits were chosen on others.
+
+    A sample by gradient only chooses splits. Its noise in the leaves would raise the final error.
+    """
+    bins, size = job.worker.grower.bins, (job.tree.n_splits + 1) * job.sums_per_leaf
+    sums, leaves = job.leaf_sums + shard * size, stack(np.int32, BLOCK)
     for index in range(size):
         sums[index] = 0
     start, stop = _shard_rows(job, shard)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
         find_leaves(job.forest, job.tree, bins.columns + first, bins.stride, count, leaves)
-        for column in range(width):
-            for row in range(first, first + count, LANES):
-                gradients, hessians = derivatives(job.objective, job.output + column, row)
-                gradients = gradients * job.scales[2 * column]
-                hessians = hessians * job.scales[2 * column + 1]
-                weights = _sampled_weights(job, row, stop)
-                pack(
-                    job.objective, gradients, hessians, weights, job.key, row, cells + (row - first)
-                )
-            for row in range(count):
-                sums[leaves[row] * width + column] += cells[row]
+        for row in range(0, count, LANES):
+            _add_to_leaves(job, first + row, stop, leaves + row, sums)
 
 
 @routine
@@ -233,11 +308,11 @@ def _set_values(job: TreeJob, n_shards: int) -> None:
     values = job.forest.values + job.tree.first_leaf * width
     for leaf in range(n_leaves):
         for column in range(width):
-            total = 0
+            sums = 0
             for shard in range(n_shards):
-                total += job.leaf_sums[(shard * n_leaves + leaf) * width + column]
-            gradient = soft_threshold(gradient_of(total) / job.scales[2 * column], tree_params.l1)
-            hessian = max(hessian_of(total), 1) / job.scales[2 * column + 1]
+                sums += job.leaf_sums[(shard * n_leaves + leaf) * job.sums_per_leaf + column]
+            gradient = soft_threshold(gradient_of(sums) / job.scales[2 * column], tree_params.l1)
+            hessian = max(hessian_of(sums), 1) / job.scales[2 * column + 1]
             step = -gradient / (hessian + tree_params.l2)
             step = min(max(step, -tree_params.max_delta_step), tree_params.max_delta_step)
             values[leaf * width + column] = tree_params.learning_rate * step
@@ -253,7 +328,7 @@ def _search_leaf(job: TreeJob, leaf: int, number: int) -> None:
     for shard in range(grower.n_shards):
         owned = range_of(grower, grower.leaf_nodes[leaf], shard)
         rows = grower.rows + owned.start
-        if objective.weighted:
+        if objective.weighted or tree_params.gradient_subsample < 1:
             for index in range(owned.count):
                 row_weight = hessian_of(cells[rows[index]])
                 residuals[count], weights[count] = by_row[rows[index]], row_weight
@@ -284,7 +359,7 @@ def fit_tree(job: TreeJob, index: int, output: int, key: int) -> None:
     key : int
         Seeds its random draws.
     """
-    worker = job.worker
+    worker, tree_params = job.worker, job.tree_params
     grower = worker.grower
     job.output, job.key, job.root_total = output, splitmix(key, output), 0
     _choose_scales(job)
@@ -310,10 +385,10 @@ def fit_tree(job: TreeJob, index: int, output: int, key: int) -> None:
     job.tree.output = output
     if searches_leaves:
         parallel_for(grower.team, _search_leaf, job, job.tree.n_splits + 1, worker.number)
-    elif job.tree_params.criterion == NEWTON:
+    elif tree_params.criterion == NEWTON and tree_params.gradient_subsample == 1:
         _set_values(job, 1)
     else:
         parallel_for(grower.team, _sum_leaves, job, grower.n_shards, worker.number)
         _set_values(job, grower.n_shards)
     if grower.split_params.is_constrained:
-        make_monotone(job.forest, job.tree, job.tree_params.signs, job.subtrees)
+        make_monotone(job.forest, job.tree, tree_params.signs, job.subtrees)

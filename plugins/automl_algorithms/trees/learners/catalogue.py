@@ -7,6 +7,11 @@ from typing import Any, NamedTuple
 import automl
 from automl_algorithms._common.parameters import BOOLEAN, Choices, Limits, Rules
 from automl_algorithms._common.registration import ALL_LOSSES, DEFAULT_LOSSES
+from automl_algorithms.trees.boosting.defaults import (
+    MIN_CLASSES_FOR_ONE_TREE,
+    MULTI_OUTPUT,
+    automatic_share,
+)
 
 #: Below this, boosting runs out of rounds before it has learnt.
 _MIN_LEARNING_RATE = 0.01
@@ -18,6 +23,7 @@ _BOOSTING = {
     "early_stopping_rounds": None,
     "base_score": None,
     "subsample": 1.0,
+    "gradient_subsample": None,
 }
 _FRACTION = Limits(0, 1, above_low=True)
 _N_GENERATED = Limits(0, 2000, integer=True)
@@ -37,6 +43,8 @@ RULES: Rules = {
     "min_level_rows": Limits(0),
     "max_native_levels": Limits(1, integer=True, optional=True),
     "subsample": _FRACTION,
+    "gradient_subsample": _FRACTION,
+    "multi_strategy": Choices((None, "one_output_per_tree", MULTI_OUTPUT)),
     "colsample_bytree": _FRACTION,
     "base_score": Limits(-math.inf),
     "sharpness": Limits(0, above_low=True),
@@ -117,12 +125,30 @@ def _levels(trial: automl.Trial) -> automl.Params:
     return {"max_native_levels": trial.suggest_categorical("max_native_levels", choices)}
 
 
+def _row_sampling(trial: automl.Trial, min_subsample: float | None) -> automl.Params:
+    """Large tables are sampled by gradient, and others uniformly."""
+    if (share := automatic_share(trial.train.table.n_rows)) < 1:
+        drawn = trial.suggest_float("gradient_subsample", share / 2, 1.0, log=True)
+        return {"gradient_subsample": drawn}
+    if min_subsample is None:
+        return {}
+    return {"subsample": trial.suggest_float("subsample", min_subsample, 1.0)}
+
+
+def _multi_strategy(trial: automl.Trial) -> automl.Params:
+    """With more classes than these, None gives one tree for all."""
+    if not 2 < trial.train.n_classes < MIN_CLASSES_FOR_ONE_TREE:
+        return {}
+    return {"multi_strategy": trial.suggest_categorical("multi_strategy", [None, MULTI_OUTPUT])}
+
+
 def _gbm(trial: automl.Trial) -> automl.Params:
     return {
         **_levels(trial),
         "learning_rate": trial.suggest_float("learning_rate", 0.03, 0.3, log=True),
         "max_leaves": trial.suggest_int("max_leaves", 8, 32, log=True),
-        "subsample": trial.suggest_float("subsample", 0.4, 1.0),
+        **_row_sampling(trial, 0.4),
+        **_multi_strategy(trial),
     }
 
 
@@ -137,8 +163,9 @@ def _xgb_style(trial: automl.Trial) -> automl.Params:
         "reg_lambda": trial.suggest_float("reg_lambda", 0.05, 30, log=True),
         "gamma": trial.suggest_float("gamma", 1e-4, 1, log=True),
         "min_child_weight": trial.suggest_float("min_child_weight", 0.05, 10, log=True),
-        "subsample": trial.suggest_float("subsample", 0.5, 1.0),
+        **_row_sampling(trial, 0.5),
         "colsample_bytree": trial.suggest_float("colsample_bytree", 0.4, 1.0),
+        **_multi_strategy(trial),
     }
 
 
@@ -149,6 +176,7 @@ def _cat_style(trial: automl.Trial) -> automl.Params:
         "reg_lambda": trial.suggest_float("reg_lambda", 0.1, 30, log=True),
         "random_strength": trial.suggest_float("random_strength", 0.5, 5, log=True),
         "colsample_bytree": trial.suggest_float("colsample_bytree", 0.4, 1.0),
+        **_row_sampling(trial, None),
     }
 
 
@@ -196,6 +224,7 @@ LEARNERS = {
             **_BOOSTING,
             "learning_rate": 0.1,
             "max_leaves": 16,
+            "multi_strategy": None,
             "max_depth": None,
             "min_samples_leaf": 1,
             "min_level_rows": 10,
@@ -216,6 +245,7 @@ LEARNERS = {
             "max_depth": 6,
             "max_leaves": None,
             "grow_policy": None,
+            "multi_strategy": None,
             "reg_lambda": 1.0,
             "reg_alpha": 0.0,
             "gamma": 0.0,
