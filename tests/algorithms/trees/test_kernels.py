@@ -7,7 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
+import automl
 from automl_algorithms._numba.maths import exp, log, uniform
 from automl_algorithms._numba.simd import LANES, load, store
 from automl_algorithms._numba.structs import Bytes, Floats, Int32s, Int64s, Struct
@@ -137,3 +139,31 @@ def test_histograms_of_plain_paired_and_sparse_features():
         if common_bin != DENSE:
             expected[first + common_bin] = 0
     assert_array_equal(given.cells, expected)
+
+
+@pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix])
+@pytest.mark.parametrize("max_bin", [4, 256])
+def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin):
+    rng = np.random.default_rng(0)
+    shares = np.array([0, 1, 1, 0.002, 0.02, 0.02, 0.5, 0.998, 0.1, 0.1, 0.3])
+    values = rng.normal(size=(900, 11))
+    values[:, 2], values[:, 5], values[:, 10] = 7, np.nan, rng.integers(5, size=900)
+    values[::9, 8], values[::7, 9] = np.nan, 0
+    rows, columns = np.nonzero(rng.random(values.shape) < shares)
+    stored = form((values[rows, columns], (rows, columns)), values.shape)
+    # Each cell is stored as two halves, and some zeros are stored too.
+    matrix = form(
+        (stored.data.repeat(2) / 2, stored.indices.repeat(2), stored.indptr * 2), (900, 11)
+    )
+    names, weights = as_table(values, {10: 5}).columns, (rng.random(700) > 0.1) * 1.0
+
+    def binned(cells):
+        train = as_fold(automl.Table.from_array(cells[:700], names), np.zeros(700), weights)
+        valid = as_fold(automl.Table.from_array(cells[700:], names), np.zeros(200))
+        return build_dataset(train, valid, FeaturePlan.of(train.table, max_bin), 1)
+
+    found, expected = binned(matrix), binned(stored.toarray())
+    assert_array_equal(found.mapper.features, expected.mapper.features)
+    assert_array_equal(found.mapper.lookup, expected.mapper.lookup)
+    for part in (expected.train_rows, expected.valid_rows):
+        assert_array_equal(found.bins.columns[:, part], expected.bins.columns[:, part])

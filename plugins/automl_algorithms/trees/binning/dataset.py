@@ -22,11 +22,13 @@ from automl_algorithms.trees.binning.layout import (
 )
 from automl_algorithms.trees.binning.mapper import (
     BLOCK,
+    UNCROSSED,
     BinMapper,
     make_team,
     n_blocks,
     padded_stride,
 )
+from automl_algorithms.trees.binning.sparse import transform_sparse
 from automl_algorithms.trees.binning.target_statistics import (
     TargetStatistics,
     add_target_statistics,
@@ -209,11 +211,16 @@ def _bin_tables(
     is_large = bins.stride * len(sizes) > _MAX_SPARSE_BYTES_IN_MEMORY
     on_disk = tables[0].is_streamed or (tables[0].is_sparse and is_large)
     bins.columns = zeros((len(sizes), bins.stride), np.uint8, on_disk)
-    for table, slot in zip(tables, slots, strict=True):
-        start = 0
-        for chunk in derived.chunks(table, team.capacity):
-            mapper.transform(chunk, slot[start:], bins.columns, team)
-            start += chunk.n_rows
+    is_plain = not derived.steps and (mapper.features["operation"] == UNCROSSED).all()
+    if is_plain and all(table.is_sparse for table in tables):
+        matrices = [table.sparse() for table in tables]
+        transform_sparse(mapper, matrices, np.concatenate(slots), bins.columns, team)
+    else:
+        for table, slot in zip(tables, slots, strict=True):
+            start = 0
+            for chunk in derived.chunks(table, team.capacity):
+                mapper.transform(chunk, slot[start:], bins.columns, team)
+                start += chunk.n_rows
     for feature, column in training_bins.items():
         bins.columns[feature, :n_rows] = column
     assign_cells(bins, sizes)

@@ -14,11 +14,14 @@ _MIN_BINS = 32
 class EdgeSearch(Struct):
     """The input and output of `find_edges`."""
 
-    #: (columns, n_rows), each sorted with NaN last. Overwritten.
+    #: (columns, width), each sorted with NaN last. Overwritten.
     values: Doubles
+    width: int
     n_rows: int
+    #: For each column, the zeros that are left out of `values`, which then holds at least one.
+    omitted_zeros: Int64s
     max_bins: int
-    #: (workers, n_rows) of scratch.
+    #: (workers, width) of scratch.
     counts: Int32s
     #: (columns, 256), and how many of each row are edges: -1 where no split is possible.
     edges: Doubles
@@ -45,11 +48,14 @@ def find_edges(search: EdgeSearch, column: int, worker: int) -> None:
     Each distinct value gets a bin if there are enough. Otherwise each frequent value gets one, and
     the other rows are divided at quantiles.
     """
-    size = search.n_rows
+    size = search.width
     values, counts = search.values + column * size, search.counts + worker * size
     while size and values[size - 1] != values[size - 1]:
         size -= 1
-    n_distinct = _count_distinct(values, size, counts)
+    n_distinct, omitted = _count_distinct(values, size, counts), search.omitted_zeros[column]
+    for index in range(n_distinct if omitted else 0):
+        counts[index] += omitted * (values[index] == 0)
+    size += omitted
 
     common = max(size / search.max_bins, 2.0)
     n_common, other_rows = 0, 0
@@ -81,7 +87,13 @@ def find_edges(search: EdgeSearch, column: int, worker: int) -> None:
     search.n_edges[column] = n_edges if n_edges or 0 < size < search.n_rows else -1
 
 
-def compute_edges(values: np.ndarray, max_bins: int, team: ThreadTeam) -> list[np.ndarray | None]:
+def compute_edges(
+    values: np.ndarray,
+    max_bins: int,
+    team: ThreadTeam,
+    omitted_zeros: np.ndarray | None = None,
+    n_rows: int = 0,
+) -> list[np.ndarray | None]:
     """Choose the bin edges of several columns.
 
     Parameters
@@ -91,6 +103,10 @@ def compute_edges(values: np.ndarray, max_bins: int, team: ThreadTeam) -> list[n
     max_bins : int
         At most 255.
     team : ThreadTeam
+    omitted_zeros : ndarray of shape (columns,), int64, optional
+    n_rows : int, optional
+        For sparse columns of `n_rows` rows, which `values` holds padded with NaN: the zeros that
+        each has beyond those in `values`. A column with any must have one there too.
 
     Returns
     -------
@@ -100,7 +116,9 @@ def compute_edges(values: np.ndarray, max_bins: int, team: ThreadTeam) -> list[n
     values.sort()
     search = EdgeSearch(
         values=values,
-        n_rows=values.shape[1],
+        width=values.shape[1],
+        n_rows=n_rows or values.shape[1],
+        omitted_zeros=np.zeros(len(values), np.int64) if omitted_zeros is None else omitted_zeros,
         max_bins=max_bins,
         counts=np.empty((team.capacity, values.shape[1]), np.int32),
         edges=np.empty((len(values), MAX_BINS + 1)),

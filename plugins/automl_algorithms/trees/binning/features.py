@@ -1,7 +1,7 @@
 """Choosing a table's features, and building their `BinMapper` from a sample of rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,6 +16,7 @@ from automl_algorithms.trees.binning.edges import MAX_BINS, compute_edges
 from automl_algorithms.trees.binning.mapper import (
     BLOCK,
     NUMERIC,
+    UNCROSSED,
     BinMapper,
     BinningJob,
     Feature,
@@ -24,6 +25,7 @@ from automl_algorithms.trees.binning.mapper import (
     n_blocks,
     read_block,
 )
+from automl_algorithms.trees.binning.sparse import by_column, sparse_edges
 
 _MAX_SAMPLED_ROWS = 100_000
 _MAX_SAMPLED_VALUES = 1 << 24
@@ -129,6 +131,18 @@ class FeatureReader:
         self.team.run(read_rows, job, n_blocks(n_rows))
         return job.values
 
+    def edges(self, formulas: Sequence[Formula], max_bins: int) -> Iterator[np.ndarray | None]:
+        """Choose each formula's bin edges, as `compute_edges` does."""
+        if self.table.is_sparse and all(formula.operation == UNCROSSED for formula in formulas):
+            sources = [formula.source for formula in formulas]
+            yield from sparse_edges(by_column(self.table.sparse()), sources, max_bins, self.team)
+            return
+        step = max(1, _VALUES_PER_SORT // self.table.n_rows)
+        for start in range(0, len(formulas), step):
+            yield from compute_edges(
+                self.values(formulas[start : start + step]), max_bins, self.team
+            )
+
     def codes(self, formula: Formula, n_levels: int) -> np.ndarray:
         """Level codes as integers, with `n_levels` for a missing value."""
         return np.fmin(self.values([formula])[0], n_levels).astype(np.intp)
@@ -161,16 +175,12 @@ class BinMapperBuilder:
         self, sample: FeatureReader, formulas: Sequence[Formula], max_bins: int
     ) -> None:
         """Add a feature for each formula, with edges from the sample's values."""
-        step = max(1, _VALUES_PER_SORT // sample.table.n_rows)
-        for start in range(0, len(formulas), step):
-            group = formulas[start : start + step]
-            found = compute_edges(sample.values(group), max_bins, sample.team)
-            for formula, edges in zip(group, found, strict=True):
-                if edges is not None:
-                    padded = np.full((len(edges) // LANES + 1) * LANES, np.inf)
-                    padded[: len(edges)] = edges
-                    record = self._record(formula, self._store(padded), NUMERIC, len(edges) + 2)
-                    self._ordered.append(record)
+        for formula, edges in zip(formulas, sample.edges(formulas, max_bins), strict=True):
+            if edges is not None:
+                padded = np.full((len(edges) // LANES + 1) * LANES, np.inf)
+                padded[: len(edges)] = edges
+                record = self._record(formula, self._store(padded), NUMERIC, len(edges) + 2)
+                self._ordered.append(record)
 
     def add_levels(self, sample: FeatureReader, source: int) -> None:
         """Rank the levels that occur, most frequent first. Two levels need no search of sets."""

@@ -10,6 +10,7 @@ from automl_algorithms.trees.binning.edges import find_edges
 from automl_algorithms.trees.binning.features import read_rows
 from automl_algorithms.trees.binning.layout import list_sparse_cells, transpose_and_count
 from automl_algorithms.trees.binning.mapper import bin_rows
+from automl_algorithms.trees.binning.sparse import bin_stored_values
 from automl_algorithms.trees.boosting.booster import boost
 from automl_algorithms.trees.learners.adaboost import add_adaboost_rounds
 from automl_algorithms.trees.predictor import predict_rows
@@ -18,7 +19,15 @@ from automl_algorithms.trees.predictor import predict_rows
 def warm_up(name: str, task: automl.Task) -> None:
     """Load or compile the kernels with which the learner `name` fits and predicts this task."""
     import_module(f"automl_algorithms.trees.learners.{name}")
-    tasks = [read_rows, find_edges, bin_rows, transpose_and_count, list_sparse_cells, predict_rows]
+    tasks = [
+        read_rows,
+        find_edges,
+        bin_rows,
+        bin_stored_values,
+        transpose_and_count,
+        list_sparse_cells,
+        predict_rows,
+    ]
     is_deep = name == "random_forest" or (name == "adaboost" and task == "multiclass")
     tasks.append(grow_deep_tree if is_deep else boost)
     own = {
