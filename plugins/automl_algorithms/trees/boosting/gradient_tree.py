@@ -11,9 +11,9 @@ from automl_algorithms._numba.simd import (
     LANES,
     FloatVector,
     compress,
-    compress_is_fast,
     count_true,
     full,
+    has_avx512,
     load,
     multiply_add,
     positions,
@@ -157,7 +157,7 @@ def _split_derivatives(job: TreeJob, row: int) -> tuple[FloatVector, FloatVector
 @inline
 def _list_sampled(cells: Int64s, row: int, rows: Int32s) -> int:
     """List those of 16 rows whose cells are not 0, and count them."""
-    if compress_is_fast():
+    if has_avx512():
         gradients, hessians = unpack(cells + row)
         is_sampled = ((gradients | hessians) < 0) | ((gradients | hessians) > 0)
         store(rows, compress(positions() + row, is_sampled))
