@@ -143,7 +143,8 @@ def test_histograms_of_plain_paired_and_sparse_features():
 
 @pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix])
 @pytest.mark.parametrize("max_bin", [4, 256])
-def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin):
+def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin, monkeypatch):
+    monkeypatch.setattr("automl_algorithms.trees.binning.sparse._CELLS_PER_CALL", 4000)
     rng = np.random.default_rng(0)
     shares = np.array([0, 1, 1, 0.002, 0.02, 0.02, 0.5, 0.998, 0.1, 0.1, 0.3])
     values = rng.normal(size=(900, 11))

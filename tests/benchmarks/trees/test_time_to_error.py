@@ -61,6 +61,13 @@ RACES = {
         {},
         8,
     ),
+    "sparse": Race(
+        {"wide-sparse": 3, "words": 6},
+        [setting(0.3, 6, 1, 0.3, colsample_bytree=0.5), setting(0.3, 6)],
+        0.01,
+        {},
+        5,
+    ),
 }
 
 

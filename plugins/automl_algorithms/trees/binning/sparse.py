@@ -19,6 +19,8 @@ from automl_algorithms.trees.binning.mapper import (
 )
 
 _VALUES_PER_SORT, _COLUMNS_PER_SORT = 1 << 18, 1024
+#: Few enough that Ctrl-C is noticed.
+_CELLS_PER_CALL = 1 << 26
 
 
 def by_column(matrix: Any) -> Any:
@@ -37,7 +39,8 @@ def sparse_edges(
     starts = matrix.indptr[sources].astype(np.int64)
     lengths, n_rows = matrix.indptr[1:][sources] - starts, matrix.shape[0]
     # Columns of like lengths are sorted together, so that little is padding.
-    order, found = np.argsort(-lengths), {}
+    order = np.argsort(-lengths)
+    found: dict[int, np.ndarray | None] = {}
     while len(order):
         width = int(lengths[order[0]]) + 1
         size = min(_VALUES_PER_SORT // width + 1, _COLUMNS_PER_SORT)
@@ -55,6 +58,7 @@ class SparseBinningJob(Struct):
     """The input and output of `bin_stored_values`."""
 
     mapper: MapperStruct
+    first_feature: int
     #: A CSC matrix, with each entry's slot in place of its row.
     starts: Int64s
     slots: Int32s
@@ -65,8 +69,9 @@ class SparseBinningJob(Struct):
 
 
 @entry
-def bin_stored_values(job: SparseBinningJob, index: int, worker: int) -> None:
+def bin_stored_values(job: SparseBinningJob, number: int, worker: int) -> None:
     """Fill a feature with the bin of 0, and then write the bins of its stored values."""
+    index = job.first_feature + number
     source, stride = job.mapper.features[index].source, job.stride
     values, bins = stack(np.float64, BLOCK), stack(np.uint8, BLOCK)
     values[0] = 0.0
@@ -108,4 +113,7 @@ def transform_sparse(
         columns=columns,
         stride=columns.shape[1],
     )
-    team.run(bin_stored_values, job, len(mapper.features))
+    step = _CELLS_PER_CALL // job.stride + 1
+    for first in range(0, len(columns), step):
+        job.first_feature = first
+        team.run(bin_stored_values, job, min(step, len(columns) - first))
