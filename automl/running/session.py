@@ -120,7 +120,7 @@ class Session:
             if self._mode.has_final_model:  # first, as the trials will use up a budget
                 FinalModels(search).refit_missing(executor, deadline, verify=True)
             searching = 1 - refitting_share(
-                self._experiments[0], budget * cpu_budget(self._settings.jobs)
+                search.studies, budget * cpu_budget(self._settings.jobs)
             )
             search.run(executor, part_way_to(deadline - explaining, searching))
             if self._mode.has_final_model:

@@ -19,7 +19,7 @@ from automl.models.decision import MOST_PROBABLE
 from automl.models.graph import Member, ModelGraph, convert_units
 from automl.records.store import Store
 from automl.records.types import ALL_ROWS, TrialRecord, WeightedTrial
-from automl.search.cost_model import fit_seconds
+from automl.search.cost_model import fit_seconds, trial_seconds
 from automl.search.fitting import Fitter
 from automl.search.study import SearchPlan, Study
 from automl.search.trial import StudyJob
@@ -44,11 +44,17 @@ def can_refit(plan: SearchPlan) -> bool:
     return is_whole and not plan.mode.has_outer_folds
 
 
-def refitting_share(plan: SearchPlan, cpu_seconds: float) -> float:
-    """The share of a budget to keep for refitting. None, if one fit could use all of it."""
+def refitting_share(studies: Sequence[Study], cpu_seconds: float) -> float:
+    """The share of a budget to keep for refitting. None, if the first trials could use it all."""
+    if not (studies and can_refit(plan := studies[0].plan)):
+        return 0.0
+    quickest = min(
+        trial_seconds(s.algorithm, s.algorithm.hints.cost, plan.record, plan.cells, 1)
+        for s in studies
+    )
+    is_short = cpu_seconds < _MIN_FITS_TO_REFIT * max(fit_seconds(plan.cells), quickest)
     # A plan with an estimator has a frame, and an estimator is given all rows and all the time.
-    is_short = cpu_seconds < _MIN_FITS_TO_REFIT * fit_seconds(plan.cells)
-    if is_short or plan.frame_fingerprint or not can_refit(plan):
+    if is_short or plan.frame_fingerprint:
         return 0.0
     ratio = _TIME_FOR_ONE_FOLD / math.sqrt(plan.record.inner_folds)
     return ratio / (1 + ratio)
