@@ -143,8 +143,8 @@ class ScaledModel(automl.Model):
 
     @classmethod
     def _stored_keys(cls) -> dict[str, str]:
-        """By field name. A field's metadata may give another `key`."""
-        own = fields(cls)[2:]
+        """By field name, unless its metadata has a `key`. A keyword-only field is not stored."""
+        own = [field for field in fields(cls)[2:] if not field.kw_only]
         return {field.name: "model_" + field.metadata.get("key", field.name) for field in own}
 
     def state(self) -> automl.ModelState:

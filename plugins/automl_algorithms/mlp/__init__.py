@@ -18,6 +18,8 @@ DEFAULTS = {
     "layers": 3,
     "units": 96,
     "epochs": None,
+    "epoch_factor": 1.0,
+    "stop_at": None,
     "learning_rate": 0.01,
     "dropout": 0.1,
     "weight_decay": 0.02,
@@ -33,15 +35,17 @@ _RULES: Rules = {
     "layers": Limits(1, 16, integer=True),
     "units": Limits(1, 4096, integer=True),
     "epochs": Limits(1, 1_000_000, integer=True),
+    "epoch_factor": Limits(0, 1000, above_low=True),
+    "stop_at": Limits(0, 1, above_low=True),
     "learning_rate": Limits(0, 1, above_low=True),
     "dropout": Limits(0, 0.9),
     "weight_decay": Limits(0, 100),
 }
 
 
-def default_epochs(n_rows: int) -> int:
-    """The length of the schedule when `epochs` is None."""
-    return math.ceil(3000 / math.sqrt(n_rows))
+def n_epochs(params: automl.Params, n_rows: int) -> int:
+    """The length of the schedule. Unless `epochs` gives it, it falls as the rows grow."""
+    return int(params["epochs"] or math.ceil(params["epoch_factor"] * 3000 / math.sqrt(n_rows)))
 
 
 def _space(trial: automl.Trial) -> automl.Params:
@@ -58,7 +62,7 @@ def _space(trial: automl.Trial) -> automl.Params:
 
 
 def _train_longer(train: automl.Fold, params: automl.Params, effort: float) -> automl.Params:
-    return {"epochs": round(effort * (params["epochs"] or default_epochs(len(train.target))))}
+    return {"epochs": round(effort * n_epochs(params, len(train.target)))}
 
 
 @automl.hookimpl

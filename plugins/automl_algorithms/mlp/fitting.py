@@ -12,7 +12,7 @@ from automl_algorithms._common.parallel import using_threads
 from automl_algorithms._common.registration import fit_tiny_table
 from automl_algorithms._common.scaled_inputs import InputScaler, Rows
 from automl_algorithms._numba.matmul import floats, whole_tiles
-from automl_algorithms.mlp import DEFAULTS, default_epochs
+from automl_algorithms.mlp import DEFAULTS, n_epochs
 from automl_algorithms.mlp.backprop import Trainer, train_steps
 from automl_algorithms.mlp.initialisation import untrained
 from automl_algorithms.mlp.losses import Loss, resolve_loss
@@ -40,7 +40,7 @@ def fit(
     ----------
     train : automl.Fold
     valid : automl.Fold or None
-        For early stopping. With None, some training rows are held out.
+        For early stopping. With None and no `stop_at`, some training rows are held out.
     params : mapping
         A value for every key of `DEFAULTS`.
     context : automl.FitContext
@@ -49,7 +49,7 @@ def fit(
     -------
     MLPModel
     """
-    if valid is None:
+    if valid is None and params["stop_at"] is None:
         train, valid = _split(train, context.seed)
     with using_threads(1):
         inputs = InputScaler.learn(train, params["linear_range"], params["whitening"])
@@ -57,11 +57,11 @@ def fit(
     rows = inputs.rows_of(train, inputs.rows_within(context.seconds_left, _SECONDS_PER_ROW))
     model = untrained(inputs, rows, train, params, context.seed)
     trainer = _trainer(model, rows, train, params, context.seed)
-    epochs = params["epochs"] or default_epochs(len(rows.target))
+    epochs = n_epochs(params, len(rows.target))
     max_checked = min(len(rows.target), _MAX_VALID_ROWS)
     checked = None if valid is None else inputs.rows_of(valid, max_checked)
     loss = resolve_loss(train.objective)
-    return _train(model, trainer, loss, checked, epochs, params["learning_rate"], context)
+    return _train(model, trainer, loss, checked, {**params, "epochs": epochs}, context)
 
 
 def _split(train: automl.Fold, seed: int) -> tuple[automl.Fold, automl.Fold | None]:
@@ -156,24 +156,25 @@ def _train(
     trainer: Trainer,
     loss: Loss,
     valid: Rows | None,
-    epochs: float,
-    rate: float,
+    params: automl.Params,
     context: automl.FitContext,
 ) -> MLPModel:
     """Train in equal stages. A deadline shortens them, so that the rate still reaches 0."""
     best, best_stage, losses, batch = model, 0, list[float](), trainer.n_blocks * BLOCK
-    steps = epochs * trainer.n_rows / batch
+    steps, rate = params["epochs"] * trainer.n_rows / batch, params["learning_rate"]
+    n_stages, counts = max(round((params["stop_at"] or 1) * _STAGES), 1), []
     seconds_per_step = _SECONDS_PER_WEIGHT * len(model.weights) * batch
     member_rows = 0 if valid is None else len(valid.target) * len(model.scales)
     interval = _check_interval(
         member_rows, batch * min(steps, context.seconds_left / seconds_per_step)
     )
-    for stage in range(_STAGES):
-        began, stages_left = time.monotonic(), _STAGES - stage
+    for stage in range(n_stages):
+        began, stages_left = time.monotonic(), n_stages - stage
         # To validate a row takes about a third of the time that training on it does.
         validation_steps = math.ceil(stages_left / interval) * member_rows / batch / 3
         affordable = (context.seconds_left / seconds_per_step - validation_steps) / stages_left
         count = math.ceil(max(1, min(steps / _STAGES, affordable)))
+        counts.append(min(count, steps / _STAGES))
         train_steps(trainer, count, *(rate * _schedule(at / _STAGES) for at in (stage, stage + 1)))
         seconds_per_step = (time.monotonic() - began) / count
         if (stages_left - 1) % interval and context.seconds_left > 0:
@@ -191,7 +192,9 @@ def _train(
             break
     # Unlike `**`, a product of floats overflows to infinity without an error.
     unit = math.prod([model.outputs.transform.scale ** (loss.scale_power / 2)] * 2)
-    return replace(best, valid_loss=np.array([value * unit for value in losses]))
+    epochs = max(round(params["epochs"] * np.mean(counts) * _STAGES / steps), 1)
+    settled = {"epochs": epochs, "stop_at": (best_stage + 1) / _STAGES}
+    return replace(best, valid_loss=np.array([value * unit for value in losses]), settled=settled)
 
 
 def warm_up(task: automl.Task) -> None:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,8 @@ class MLPModel(ScaledModel):
     level_rows : ndarray of int32
         A row of `embeddings` for each embedded column's levels and then its missing value.
     embeddings : ndarray of shape (rows, size), float32
+    settled : mapping
+        The length of its schedule, and the share of it at which it was best. It is not stored.
     """
 
     sizes: np.ndarray
@@ -57,6 +59,11 @@ class MLPModel(ScaledModel):
     projections: np.ndarray
     level_rows: np.ndarray
     embeddings: np.ndarray
+    settled: automl.Params = field(default_factory=dict, kw_only=True)
+
+    def settled_params(self) -> automl.Params:
+        """Give the parameters with which a fit stops where this one did, with no rows held out."""
+        return self.settled
 
     @property
     def padded_sizes(self) -> np.ndarray:

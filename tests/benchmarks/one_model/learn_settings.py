@@ -33,9 +33,9 @@ from automl.tables.schema import Schema
 from automl_algorithms._common.registration import PORTFOLIO_FILE, STARTS_FILE, STARTS_TABLES_FILE
 
 IN_TABARENA = ("credit_g", "concrete", "california_housing", "diamonds")
-#: With 26 classes, it would take several times as long as any other table.
-TOO_SLOW = ("letter",)
-N_SYNTHETIC = 15
+#: With many rows of many classes, each would take several times as long as any other table.
+TOO_SLOW = ("letter", 9)
+SYNTHETIC_SEEDS = [seed for seed in range(15) if seed not in TOO_SLOW]
 MAX_ROWS = 15_000
 #: Of five folds, as many are fitted as it takes to validate on this many rows.
 VALID_ROWS, MAX_FOLDS = 1000, 3
@@ -206,7 +206,7 @@ def main():
     default_of = np.array([candidates.index((name, {}, False)) for name, _, _ in candidates])
     with ProcessPoolExecutor(arguments.jobs) as pool:
         run = partial(evaluate, folder, arguments.cache, candidates)
-        results = pool.map(run, [*real_tables(folder), *range(N_SYNTHETIC)])
+        results = pool.map(run, [*real_tables(folder), *SYNTHETIC_SEEDS])
         shapes, seconds, tables = zip(*results, strict=True)
     if arguments.only_fit:
         return
