@@ -102,7 +102,7 @@ def test_min_key_rows_keeps_single_rows_out_of_the_model(min_key_rows):
 def test_derived_columns_match_their_twin():
     fold, rng = mixed_fold("regression", 700), np.random.default_rng(0)
     derived = fit(
-        "feature_boost", fold, n_estimators=30, **EVERY_FAMILY | {"n_arithmetic": 30}
+        "feature_boost", fold, n_estimators=30, **EVERY_FAMILY | {"n_arithmetic": 150}
     ).derived
     assert len({step.operation for step in derived.steps}) == 6
     rows = fold.table.dense().copy()
@@ -182,6 +182,12 @@ def test_a_fit_that_is_out_of_time_leaves_nothing_in_the_cache():
     late = automl.FitContext(deadline=time.monotonic() - 1)
     assert not fit("feature_boost", fold, context=late, n_estimators=3).columns.steps
     assert fit("feature_boost", fold, n_estimators=3).columns.steps
+
+
+def test_rows_of_almost_no_weight_do_not_upset_the_screening():
+    table, target = repeated_rows(np.random.default_rng(0))
+    fold = as_fold(table, target, np.where(np.arange(len(target)) % 9, 1, 1e-200))
+    assert fit("feature_boost", fold, n_estimators=3, **NONE | {"n_subsets": 1}).columns.tables
 
 
 def test_equal_steps_are_shared():

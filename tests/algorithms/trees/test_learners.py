@@ -68,7 +68,10 @@ def test_extreme_cells_split_perfectly(name, values):
 def test_the_unit_of_the_target_does_not_matter(name, offset, scale):
     fold = as_fold(np.arange(60), offset + scale * (np.arange(60.0) >= 30))
     predictions = fit(name, fold, n_estimators=200).predict(as_table([5, 55]), 1)
-    assert_allclose((predictions - offset) / scale, [0, 1], atol=2e-3)
+    # Random cuts take longer to find the step exactly.
+    assert_allclose(
+        (predictions - offset) / scale, [0, 1], atol=1e-2 if name == "feature_boost" else 2e-3
+    )
 
 
 @every_learner

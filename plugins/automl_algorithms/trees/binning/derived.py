@@ -52,19 +52,26 @@ class Step(Struct):
     operation: int
     other: int
     factor: float
-    #: Padded with keys that are too large.
+    #: The search for a key begins at `starts[first_start + (key >> shift)]`.
+    first_start: int
+    shift: int
+
+
+class Program(Struct):
+    """`DerivedColumns` as kernels read them."""
+
+    steps: Annotated[Any, Step]
+    n_steps: int
+    #: The tables one after another, each followed by 16 keys that are too large.
     keys: Int32s
     values: Floats
-    #: For each value of `key >> shift`, the first place in `keys` that has as much.
     starts: Int32s
-    shift: int
 
 
 class DerivingJob(Struct):
     """The input and output of `derive_rows`."""
 
-    steps: Annotated[Any, Step]
-    n_steps: int
+    program: Program
     n_inputs: int
     #: (n_inputs + n_steps, stride), in whole blocks.
     columns: Doubles
@@ -77,9 +84,9 @@ def _wrap(value: float) -> float:
 
 
 @routine
-def _look_up(step: Step, wanted: Doubles, results: Doubles) -> None:
-    keys, values, starts, shift = step.keys, step.values, step.starts, step.shift
-    default = np.float32(step.factor)
+def _look_up(program: Program, step: Step, wanted: Doubles, results: Doubles) -> None:
+    keys, values, starts = program.keys, program.values, program.starts + step.first_start
+    shift, default = step.shift, np.float32(step.factor)
     for row in range(BLOCK):
         key = np.int64(wanted[row]) if 0 <= wanted[row] < N_KEYS else 0
         place, passed = np.int64(starts[key >> shift]), LANES
@@ -93,12 +100,12 @@ def _look_up(step: Step, wanted: Doubles, results: Doubles) -> None:
 @entry
 def derive_rows(job: DerivingJob, block: int, worker: int) -> None:
     """Compute every derived column for one block of rows."""
-    columns = job.columns + block * BLOCK
-    for index in range(job.n_steps):
-        step, results = job.steps[index], columns + (job.n_inputs + index) * job.stride
+    program, columns = job.program, job.columns + block * BLOCK
+    for index in range(program.n_steps):
+        step, results = program.steps[index], columns + (job.n_inputs + index) * job.stride
         a, factor = columns + step.source * job.stride, step.factor
         if step.operation == LOOK_UP:
-            _look_up(step, a, results)
+            _look_up(program, step, a, results)
         elif step.operation == ROUND:
             for row in range(BLOCK):
                 rounded = min(max(np.rint(a[row] * factor), -MAX_ROUNDED), MAX_ROUNDED)
@@ -149,7 +156,7 @@ class DerivedColumns:
         if step not in self._numbers:
             self._numbers[step] = self.n_columns
             self.steps.append(step)
-            vars(self).pop("_structs", None)
+            vars(self).pop("_program", None)
         return self._numbers[step]
 
     def add_table(self, key: int, table: KeyTable, default: float) -> int:
@@ -195,17 +202,29 @@ class DerivedColumns:
         return kept, np.array(numbers, np.int32)
 
     @cached_property
-    def _structs(self) -> Step:
-        structs = [Step(**step._asdict()) for step in self.steps]
-        for struct, step in zip(structs, self.steps, strict=True):
-            if step.operation == LOOK_UP:
-                keys, values = self.tables[step.other]
-                struct.shift = shift = _KEY_BITS - (len(keys) // 4).bit_length()
-                sizes = np.bincount(keys >> shift, minlength=1 << (_KEY_BITS - shift))
-                struct.starts = (np.cumsum(sizes) - sizes).astype(np.int32)
-                struct.keys = np.append(keys, np.full(LANES, N_KEYS, np.int32))
-                struct.values = np.append(values, np.float32(0))
-        return Step.side_by_side(structs)
+    def _program(self) -> Program:
+        keys, values, starts = (
+            [np.empty(0, np.int32)],
+            [np.empty(0, np.float32)],
+            [np.zeros(1, int)],
+        )
+        places, n_keys, n_starts = [], 0, 1
+        for table in self.tables:
+            shift = _KEY_BITS - (len(table.keys) // 4).bit_length()
+            sizes = np.bincount(table.keys >> shift, minlength=1 << (_KEY_BITS - shift))
+            starts.append(n_keys + np.cumsum(sizes) - sizes)
+            keys += [table.keys, np.full(LANES, N_KEYS, np.int32)]
+            values += [table.values, np.zeros(LANES, np.float32)]
+            places.append((n_starts, shift))
+            n_keys, n_starts = n_keys + len(table.keys) + LANES, n_starts + len(sizes)
+        steps = [(*s, *(places[s.other] if s.operation == LOOK_UP else (0, 0))) for s in self.steps]
+        return Program(
+            steps=np.array(steps, Step.dtype),
+            n_steps=len(steps),
+            keys=np.concatenate(keys),
+            values=np.concatenate(values),
+            starts=np.concatenate(starts).astype(np.int32),
+        )
 
     def extend(self, table: automl.Table, threads: int) -> automl.Table:
         """Give an in-memory table with the derived columns after its own."""
@@ -216,8 +235,7 @@ class DerivedColumns:
         columns = np.empty((self.n_columns, n_blocks(n_rows) * BLOCK + 8))
         columns[: self.n_inputs, :n_rows], columns[: self.n_inputs, n_rows:] = table.dense().T, 0
         job = DerivingJob(
-            steps=self._structs,
-            n_steps=len(self.steps),
+            program=self._program,
             n_inputs=self.n_inputs,
             columns=columns,
             stride=columns.shape[1],

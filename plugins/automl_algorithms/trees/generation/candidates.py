@@ -20,7 +20,7 @@ _MIN_ROWS_PER_GROUP = 20
 #: A group's mean and variance are blended with this many rows of the overall ones.
 _PRIOR_ROWS = 2
 #: The shares of the arithmetic that has three columns, and of the subsets that round coarsely.
-_TRIPLES, _COARSE = 0.5, 0.5
+_TRIPLES, _COARSE = 0.25, 0.5
 #: About how many steps the interquartile range of each of three numbers is rounded to.
 _COARSE_STEPS = (1, 2, 4, 8)
 
@@ -174,11 +174,11 @@ class Candidates:
             return []
         draws = zip(self._draws(self._numbers, count), self._draws(groups, count), strict=True)
         pairs = _distinct(((a[0], b[0]) for a, b in draws if a[0] != b[0]), count)
-        return [self._against_group(number, group) for number, group in pairs]
+        keys = {group: self._exact_key([group]) for _, group in pairs}
+        by_row = dict(zip(keys, self.derived.keys(self._table, [*keys.values()]), strict=True))
+        return [self._against_group(number, keys[group], by_row[group]) for number, group in pairs]
 
-    def _against_group(self, number: ColumnSummary, group: ColumnSummary) -> Formula:
-        key = self._exact_key([group])
-        (keys,) = self.derived.keys(self._table, [key])
+    def _against_group(self, number: ColumnSummary, key: int, keys: np.ndarray) -> Formula:
         values = self._table.column(number.position).astype(np.float64)
         is_known = np.isfinite(values)
         levels, codes = np.unique(keys[is_known], return_inverse=True)

@@ -38,7 +38,6 @@ _FEW_LEVELS = 32
 _COLUMNS_FIT = 30, BoosterParams(0.25, max_depth=5, reg_lambda=10.0, colsample_bytree=0.8)
 _NUMBERS_FIT = 40, BoosterParams(0.15, max_depth=4, reg_lambda=10.0, colsample_bytree=0.3)
 _RESIDUALS_FIT = 50, BoosterParams(0.25, max_depth=4, reg_lambda=10.0)
-_POWER = 1.0
 
 
 class Wanted(NamedTuple):
@@ -101,9 +100,7 @@ class _Planner:
         self._sample = sample = sample_of(train, min(_SAMPLED_ROWS, affordable))
         self._max_rows = min(_SAMPLED_ROWS_FOR_KEYS, 4 * affordable)
         useful = train.cached("trees usefulness", lambda: _usefulness(sample, context))
-        self.candidates = Candidates(
-            sample.table, {c: u**_POWER for c, u in useful.items()}, context.seed
-        )
+        self.candidates = Candidates(sample.table, useful, context.seed)
         # The quick fits of a wide table leave out the columns that matter least.
         plan = FeaturePlan.of(sample.table, max_bin=32, max_native_levels=_FEW_LEVELS)
         self._plain = (

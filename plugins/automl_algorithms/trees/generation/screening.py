@@ -16,6 +16,8 @@ from automl_algorithms.trees.boosting.gradient_tree import PROJECTION
 from automl_algorithms.trees.objective import MULTINOMIAL, PINBALL, TWEEDIE, LossState, resolve_loss
 
 _BINS = 30
+#: Against the heaviest row. A dataset keeps all such rows, so its residuals match the sample's.
+_MIN_WEIGHT = 1e-20
 
 
 class OutOfTimeError(Exception):
@@ -39,7 +41,9 @@ class QuickFit(NamedTuple):
 
 def sample_of(train: automl.Fold, size: int) -> automl.Fold:
     """Take up to `size` rows that have weight."""
-    rows = np.arange(len(train.target)) if train.weights is None else np.flatnonzero(train.weights)
+    rows, weights = np.arange(len(train.target)), train.weights
+    if weights is not None:
+        rows = rows[weights > _MIN_WEIGHT * weights.max(initial=0)]
     return train.take(systematic_sample(rows, size))
 
 

@@ -18,7 +18,7 @@ _MAX_ONE_HOT_LEVELS = 16
 _MAX_ROWS_TO_REFIT = 100_000
 #: With fewer rows, for each of up to five classes, crosses would mostly add noise.
 _MIN_ROWS_TO_CROSS = 1000
-_CROSSES = Wanted(n_arithmetic=20, n_crosses=8)
+_CROSSES = Wanted(n_arithmetic=20, n_group_statistics=4, n_crosses=8)
 _BOOSTER_PARAMS = (
     "learning_rate",
     "max_depth",

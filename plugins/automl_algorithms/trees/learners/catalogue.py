@@ -181,9 +181,13 @@ def _cat_style(trial: automl.Trial) -> automl.Params:
 
 
 def _feature_boost(trial: automl.Trial) -> automl.Params:
+    """The features stay as they are, so that all trials share their screening and their bins."""
     return {
-        "learning_rate": trial.suggest_float("learning_rate", 0.05, 0.15, log=True),
+        "learning_rate": trial.suggest_float("learning_rate", 0.05, 0.2, log=True),
         "max_leaves": trial.suggest_int("max_leaves", 6, 32, log=True),
+        "colsample_bytree": trial.suggest_float("colsample_bytree", 0.15, 0.6, log=True),
+        "reg_lambda": trial.suggest_float("reg_lambda", 0.5, 20, log=True),
+        "min_child_weight": trial.suggest_float("min_child_weight", 0.05, 2, log=True),
     }
 
 
@@ -287,15 +291,15 @@ LEARNERS = {
             "learning_rate": 0.06,
             "max_depth": None,
             "max_leaves": 16,
-            "reg_lambda": 1.0,
-            "min_child_weight": 1.0,
-            "colsample_bytree": 0.5,
+            "reg_lambda": 2.0,
+            "min_child_weight": 0.1,
+            "colsample_bytree": 0.4,
             "random_cuts": True,
-            "n_arithmetic": 50,
-            "n_crosses": 20,
-            "n_subsets": 5,
-            "n_group_statistics": 0,
-            "candidates_per_feature": 4.0,
+            "n_arithmetic": 32,
+            "n_crosses": 16,
+            "n_subsets": 3,
+            "n_group_statistics": 8,
+            "candidates_per_feature": 3.0,
             "min_agreement": 3.0,
             "min_key_rows": 1,
             "min_level_rows": 10,

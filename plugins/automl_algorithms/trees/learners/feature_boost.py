@@ -15,6 +15,8 @@ from automl_algorithms.trees.model import TreeModel
 
 #: A tree that is shown fewer features than this cannot find their interactions.
 _MIN_SAMPLED_FEATURES = 12
+#: Random cuts make progress as fitfully as best cuts at a learning rate this many times lower.
+_RANDOM_CUTS_SLOWDOWN = 2.5
 _BOOSTER_PARAMS = (
     "learning_rate",
     "reg_lambda",
@@ -35,6 +37,11 @@ def _learn(data: Dataset, params: automl.Params, context: automl.FitContext) -> 
         colsample_bytree=max(params["colsample_bytree"], min_share),
         **{name: params[name] for name in _BOOSTER_PARAMS},
     )
+    if params["random_cuts"] and not params["early_stopping_rounds"]:
+        rule = automl.EarlyStopping.for_boosting(
+            params["learning_rate"] / _RANDOM_CUTS_SLOWDOWN, data.is_held_out
+        )
+        params = {**params, "early_stopping_rounds": rule.patience}
     return fit_booster(data, booster_params, params, context)
 
 
