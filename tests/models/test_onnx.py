@@ -78,7 +78,8 @@ def test_each_built_in_predicts_in_onnxruntime_as_it_does_here(name, task, tmp_p
 
 
 @pytest.mark.parametrize(
-    "params", [{"members": 3, "ramps": 0}, {"frequencies": 0, "category_embedding": 0}]
+    "params",
+    [{"members": 3, "frequencies": 16}, {"frequencies": 16, "ramps": 0, "category_embedding": 0}],
 )
 def test_a_network_keeps_its_members_and_each_kind_of_embedding(params, tmp_path):
     model = automl.Classifier("neural_net", epochs=10, units=32, random_state=0, **params)

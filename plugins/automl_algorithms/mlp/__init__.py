@@ -11,18 +11,18 @@ DEFAULTS = {
     "whitening": 0.3,
     "ramps": 16,
     "number_embedding": 4,
-    "frequencies": 16,
+    "frequencies": 0,
     "frequency_scale": 0.3,
     "category_embedding": 8,
-    "members": 1,
+    "members": 4,
     "layers": 3,
     "units": 96,
     "epochs": None,
     "epoch_factor": 1.0,
     "stop_at": None,
-    "learning_rate": 0.01,
-    "dropout": 0.1,
-    "weight_decay": 0.02,
+    "learning_rate": 0.02,
+    "dropout": 0.0,
+    "weight_decay": 0.003,
 }
 _RULES: Rules = {
     **SCALING_RULES,
@@ -52,12 +52,13 @@ def _space(trial: automl.Trial) -> automl.Params:
     return {
         **scaling_space(trial),
         "ramps": trial.suggest_categorical("ramps", [0, 6, 12, 16]),
+        "frequencies": trial.suggest_categorical("frequencies", [0, 16]),
         "frequency_scale": trial.suggest_float("frequency_scale", 0.05, 3, log=True),
         "layers": trial.suggest_int("layers", 1, 4),
         "units": trial.suggest_int("units", 32, 160, step=32),
-        "learning_rate": trial.suggest_float("learning_rate", 0.003, 0.025, log=True),
+        "learning_rate": trial.suggest_float("learning_rate", 0.005, 0.03, log=True),
         "dropout": trial.suggest_categorical("dropout", [0.0, 0.1, 0.25]),
-        "weight_decay": trial.suggest_float("weight_decay", 0.005, 0.5, log=True),
+        "weight_decay": trial.suggest_float("weight_decay", 0.001, 0.3, log=True),
     }
 
 

@@ -27,7 +27,13 @@ _MIN_HELD_OUT, _HELD_OUT_SHARE = 20, 0.15
 _SECONDS_PER_ROW, _SECONDS_PER_WEIGHT = 3e-6, 6e-11
 #: A layer with this many inputs learns at `learning_rate`, and the last at this share of that.
 _REFERENCE_WIDTH, _LAST_LAYER_FACTOR = 96, 0.3
-_RATE_FACTORS = {"leaks": 0.3, "scales": 3, "frequencies": 0.3, "projections": 0.3, "embeddings": 1}
+_RATE_FACTORS = {
+    "leaks": 0.3,
+    "scales": 3,
+    "frequencies": 0.3,
+    "projections": 0.3,
+    "embeddings": 0.2,
+}
 _DECAYED = {"scales", "projections", "embeddings"}
 
 

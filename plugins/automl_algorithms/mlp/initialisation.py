@@ -18,7 +18,7 @@ _MAX_EMBEDDED = 512
 _MAX_EMBEDDED_LEVELS = 1 << 15
 _ROWS_FOR_QUANTILES = 4096
 #: The deviations with which the embeddings of numbers and of categories start.
-_PROJECTION_SCALE, _EMBEDDING_SCALE = 0.35, 0.1
+_PROJECTION_SCALE, _EMBEDDING_SCALE = 0.35, 0.01
 
 
 def untrained(

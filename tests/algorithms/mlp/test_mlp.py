@@ -82,7 +82,7 @@ def random_model(train, params):
 
 
 SHAPES = [
-    (0, {}),
+    (0, {"members": 1, "frequencies": 16}),
     (2, {"members": 3, "frequencies": 0, "ramps": 5, "layers": 1}),
     (19, {"members": 4, "frequencies": 20, "ramps": 0, "number_embedding": 7}),
 ]
@@ -137,9 +137,12 @@ def test_a_level_of_one_row_has_no_embedding_of_its_own():
     np.testing.assert_array_equal(level_rows == 0, counts < 2)
 
 
-def test_embeddings_of_numbers_learn_a_fast_wave():
+def test_sines_learn_a_fast_wave():
     x = np.random.default_rng(0).uniform(-1, 1, (2000, 3))
-    y, short = np.sin(25 * x[:, 0]), {"epochs": 15, "units": 32, "random_state": 0}
+    y, short = (
+        np.sin(25 * x[:, 0]),
+        {"epochs": 15, "units": 32, "frequencies": 16, "ramps": 0, "random_state": 0},
+    )
     embedded, plain = (
         automl.Regressor("neural_net", number_embedding=size, frequency_scale=2, **short)
         .fit(x[:1500], y[:1500])
