@@ -183,8 +183,8 @@ def _cat_style(trial: automl.Trial) -> automl.Params:
 def _feature_boost(trial: automl.Trial) -> automl.Params:
     """The features stay as they are, so that all trials share their screening and their bins."""
     return {
-        "learning_rate": trial.suggest_float("learning_rate", 0.05, 0.2, log=True),
-        "max_leaves": trial.suggest_int("max_leaves", 6, 32, log=True),
+        "learning_rate": trial.suggest_float("learning_rate", 0.09, 0.25, log=True),
+        "max_leaves": trial.suggest_int("max_leaves", 6, 20, log=True),
         "colsample_bytree": trial.suggest_float("colsample_bytree", 0.15, 0.6, log=True),
         "reg_lambda": trial.suggest_float("reg_lambda", 0.5, 20, log=True),
         "min_child_weight": trial.suggest_float("min_child_weight", 0.05, 2, log=True),
