@@ -301,7 +301,7 @@ LEARNERS = {
             "n_group_statistics": 8,
             "candidates_per_feature": 3.0,
             "min_agreement": 3.0,
-            "min_key_rows": 1,
+            "min_key_rows": 2,
             "min_level_rows": 10,
             "max_native_levels": 32,
             "max_bin": 128,
