@@ -1,1 +1,1 @@
-"""The five tree learners. Each has a `fit`, which is imported when it is first called."""
+"""The tree learners. Each has a `fit`, which is imported when it is first called."""
