@@ -22,7 +22,7 @@ _N_FINALISTS, _MAX_FINALIST_GAP = 3, 1.25
 _FINALIST_SHARE, _LEADER_SHARE = 0.08, 0.7
 _MIN_GROWTH = 2.0
 #: More rows also mean more rounds or larger trees, and a cost learnt in the CPU's cache is too low.
-_MIN_ROW_EXPONENT, _EXTRA_ROW_EXPONENT = 0.7, 0.1
+_EXTRA_ROW_EXPONENT, _MAX_ROW_EXPONENT = 0.3, 1.2
 _MEMORY_SHARE = 0.7
 Clock = TypeVar("Clock", bound=StudyClock)
 
@@ -91,9 +91,9 @@ class Race(Generic[Clock]):
 
     def _affordable_share(self, clock: StudyClock, trial: TrialRecord, seconds: float) -> float:
         hints = clock.study.algorithm.hints
-        exponent = max(hints.cost.row_exponent if hints.cost else 1, _MIN_ROW_EXPONENT)
+        exponent = (hints.cost.row_exponent if hints.cost else 1) + _EXTRA_ROW_EXPONENT
         fitting = max(seconds - max(trial.elapsed_seconds - trial.fit_seconds, 0), 0)
-        growth = (fitting / max(trial.fit_seconds, 1e-6)) ** (1 / (exponent + _EXTRA_ROW_EXPONENT))
+        growth = (fitting / max(trial.fit_seconds, 1e-6)) ** (1 / min(exponent, _MAX_ROW_EXPONENT))
         memory = min(available_memory(), self._plan.max_bytes) * _MEMORY_SHARE / self._slots
         cells = self._plan.cells / self._plan.record.n_outputs
         return float(min(1.0, self._share(trial) * growth, memory / hints.bytes_per_cell / cells))

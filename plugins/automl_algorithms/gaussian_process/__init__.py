@@ -66,7 +66,6 @@ def automl_algorithms() -> list[automl.Algorithm]:
             description="A Gaussian process with a learnt distance metric",
             restore=lazy("gaussian_process.model", "restore"),
             warm_up=lazy("gaussian_process.fitting", "warm_up"),
-            promise=4,
             refine=_solve_larger_cells,
         ),
     ]

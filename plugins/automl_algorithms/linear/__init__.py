@@ -33,7 +33,6 @@ def _algorithm(
         description=description,
         restore=lazy("linear.model", "restore"),
         warm_up=lazy("linear.fitting", "warm_up"),
-        promise=1 if name == "ridge" else 0.4,
         report_params={"path": True} if "path" in defaults else {},
         losses=DEFAULT_LOSSES if is_descent else ALL_LOSSES,
         monotone_losses=() if is_descent else ALL_LOSSES,

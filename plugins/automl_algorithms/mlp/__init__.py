@@ -78,7 +78,6 @@ def automl_algorithms() -> list[automl.Algorithm]:
             description="A fully connected network with embeddings, trained by AdamW",
             restore=lazy("mlp.model", "restore"),
             warm_up=lazy("mlp.fitting", "warm_up"),
-            promise=6,
             refine=_train_longer,
             losses=ALL_LOSSES,
         ),

@@ -125,7 +125,7 @@ def evaluate(folder, cache, candidates, table):
         rows.append(np.load(path))
     rows, n_outputs = np.array(rows), train.n_classes if train.task == "multiclass" else 1
     shape = train.table.n_rows, train.table.n_columns, n_outputs
-    return shape, rows[:, 0], Outcomes(rows[:, 1:], train.n_classes > 0)
+    return shape, rows[:, 0], Outcomes(rows[:, 1:], train.n_classes > 0, shape[0])
 
 
 def choose_starts(errors, seconds):
@@ -151,12 +151,12 @@ def learn_starts(candidates, tables, seconds, default_of):
 
 
 def as_hints(chosen, candidates, costs, default_of):
-    """An algorithm's priority follows its share of the portfolio, by count and by time alike."""
+    """An algorithm's priority follows its share of the portfolio, and most of all of its start."""
     hints = {candidates[n][0]: {"cost": costs[n], "portfolio": []} for n in np.unique(default_of)}
     weights = dict.fromkeys(hints, 0.0)
     for rank, number in enumerate(chosen):
         name = candidates[number][0]
-        weights[name] += np.sqrt(costs[number][0] / (rank + 5))
+        weights[name] += costs[number][0] ** 0.3 / (rank + 3)
         if number != default_of[number]:
             hints[name]["portfolio"].append([candidates[number][1], costs[number]])
     for name, weight in weights.items():
@@ -177,8 +177,8 @@ def judge(tables, choose, first, seconds):
                 errors = map(table.error, (chosen[:length], [first, *order[affordable]]))
                 rows.append([length, *(error - table.error([first]) for error in errors)])
     logs = pd.DataFrame(rows, columns=["settings", "learnt", "random, in the same time"])
-    print(f"The ensemble's error as a share of the default {FIRST_ALGORITHM}'s:")
-    print(np.exp(logs.groupby("settings").mean()).round(3).to_string())
+    print(f"The ensemble's error as a share of the default {FIRST_ALGORITHM}'s, median of tables:")
+    print(np.exp(logs.groupby("settings").median()).round(3).to_string())
 
 
 def write(path, content):

@@ -11,7 +11,9 @@ MAX_SETTINGS = 40
 COST_EXPONENT, OVERHEAD_SECONDS = 0.4, 0.02
 MIXING_SHARES = np.float32([0, 0.05, 0.12, 0.25, 0.45, 0.7, 1])
 #: A table's gains count as shares of what all candidates gain on it, plus this much log error.
-MIN_SPREAD = 0.015
+MIN_SPREAD = 0.04
+#: Long tables count more: their gains are less noisy, and only they cannot afford every setting.
+ROW_WEIGHT_EXPONENT = 0.5
 #: The exponents of rows, columns and outputs that few tables fall back on, and with what weight.
 USUAL_EXPONENTS, PRIOR_WEIGHT = np.array([1.0, 0.8, 0.8]), 3.0
 
@@ -22,6 +24,7 @@ class Outcomes(NamedTuple):
     #: (candidates, rows): residuals, or the probabilities of the true classes.
     values: np.ndarray
     has_classes: bool
+    training_rows: int
 
     def losses(self, _, values):
         return -np.log(values + np.float32(1e-3)) if self.has_classes else values * values
@@ -58,9 +61,10 @@ def choose_portfolio(tables, seconds, default_of, first):
     """The candidates in their order. `default_of` gives the one that must come before each."""
     everything = np.arange(len(seconds))
     spreads = [max(t.error([first]) - t.error(everything), 0) + MIN_SPREAD for t in tables]
+    weights = np.power([t.training_rows for t in tables], ROW_WEIGHT_EXPONENT) / spreads
     chosen = [first]
     while len(chosen) < MAX_SETTINGS:
-        gains = np.mean([t.gains(chosen) / s for t, s in zip(tables, spreads, strict=True)], axis=0)
+        gains = weights @ [table.gains(chosen) for table in tables]
         needs_default = ~np.isin(default_of, chosen) & (default_of != everything)
         costs = seconds + needs_default * seconds[default_of] + OVERHEAD_SECONDS
         gains[chosen] = 0
@@ -73,8 +77,10 @@ def choose_portfolio(tables, seconds, default_of, first):
 def fit_cost(shapes, seconds):
     """The fields of `automl.FitCost`, by least squares on logs. `shapes` is (tables, 3)."""
     logs = np.log(shapes / [5_000, 20, 1])
-    design = np.column_stack([np.ones(len(logs)), logs])
+    # Small tables count less, as their times are mostly overhead.
+    weights = np.minimum(shapes[:, 0] * shapes[:, 1] / 100_000, 1) ** 0.5
+    design = np.column_stack([np.ones(len(logs)), logs]) * weights[:, None]
     prior = np.sqrt(PRIOR_WEIGHT) * np.eye(4)[1:]
-    targets = np.concatenate([np.log(seconds), prior[:, 1:] @ USUAL_EXPONENTS])
+    targets = np.concatenate([np.log(seconds) * weights, prior[:, 1:] @ USUAL_EXPONENTS])
     level, *exponents = np.linalg.lstsq(np.vstack([design, prior]), targets)[0]
     return [float(f"{np.exp(level):.2g}"), *np.round(np.maximum(exponents, 0), 2).tolist()]

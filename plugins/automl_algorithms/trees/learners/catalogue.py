@@ -66,7 +66,6 @@ class Learner(NamedTuple):
     """The fields of a tree learner's `automl.Algorithm` that need no Numba."""
 
     description: str
-    promise: float
     space: Callable[[automl.Trial], automl.Params]
     defaults: automl.Params
     refine: Callable[[automl.Fold, automl.Params, float], automl.Params] | None = None
@@ -194,7 +193,6 @@ def _feature_boost(trial: automl.Trial) -> automl.Params:
 LEARNERS = {
     "random_forest": Learner(
         "Deep trees on bootstrap samples, each with an equal vote",
-        1.5,
         _random_forest,
         {
             "n_estimators": 100,
@@ -210,7 +208,6 @@ LEARNERS = {
     ),
     "adaboost": Learner(
         "Small trees that each weigh the earlier ones' mistakes more",
-        0.5,
         _adaboost,
         {
             "n_estimators": None,
@@ -222,7 +219,6 @@ LEARNERS = {
     ),
     "gbm": Learner(
         "Friedman's gradient boosting: each tree fits the residuals",
-        2,
         _gbm,
         {
             **_BOOSTING,
@@ -241,7 +237,6 @@ LEARNERS = {
     ),
     "xgb_style": Learner(
         "Second-order boosting, regularised, with native categorical splits",
-        8,
         _xgb_style,
         {
             **_BOOSTING,
@@ -265,7 +260,6 @@ LEARNERS = {
     ),
     "cat_style": Learner(
         "Symmetric trees with ordered target statistics and crossed columns",
-        6,
         _cat_style,
         {
             **_BOOSTING,
@@ -284,7 +278,6 @@ LEARNERS = {
     ),
     "feature_boost": Learner(
         "Boosting with random cuts, on generated arithmetic, crosses and target statistics",
-        6,
         _feature_boost,
         {
             **_BOOSTING,
