@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -444,6 +444,24 @@ def best_trial(trials: Sequence[TrialRecord], dataset: DatasetRecord) -> TrialRe
     """The finished trial of a study with the best inner score; the earliest of equals."""
     finished = [trial for trial in trials if trial.status == "ok"]
     return min(finished, key=lambda trial: dataset.error(trial.inner_score), default=None)
+
+
+def shipped_trial(trials: Collection[TrialRecord], dataset: DatasetRecord) -> TrialRecord | None:
+    """Choose among the algorithms' best trials by their inner scores, in a search for one model.
+
+    One setting that just beats an ensemble has usually been lucky, so it must do so by more than
+    the ensemble's standard error, and by 1% of its error.
+    """
+    scored = [trial for trial in trials if trial.fold_scores]
+    if refitted := [trial for trial in scored if trial.algorithm == dataset.refitted]:
+        return refitted[0]
+    best = best_trial(scored, dataset)
+    for trial in scored:
+        if best and len(trial.parts) > 1:
+            error = dataset.error(trial.inner_score)
+            if error - dataset.error(best.inner_score) < max(trial.standard_error, 0.01 * error):
+                return trial
+    return best
 
 
 def write_rows(

@@ -142,6 +142,8 @@ def _recommendation(comparison: Comparison, best: Standing, choice: Standing, sa
         return text
     if choice.verdict == "equal" and choice.seconds * MIN_SPEEDUP <= best.seconds:
         return f"{text} It is practically as good as {best.algorithm}, and {_speed(choice, best)}."
+    if not comparison.dataset.split_sizes:
+        return f"{text} {best.algorithm} has a better score, but only by what luck can give."
     return f"{text} {best.algorithm} has a better score, but did not finish on all rows."
 
 

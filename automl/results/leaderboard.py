@@ -21,6 +21,7 @@ from automl.records.types import (
     TrialRecord,
     best_trial,
     is_ensemble,
+    shipped_trial,
 )
 from automl.results.entries import Entry, fold_noise, row_noise, score_of, shared_splits
 from automl.statistics.cross_validation import CrossValidatedErrors
@@ -181,13 +182,17 @@ class Comparison:
     def recommended(self) -> Standing | None:
         """The algorithm to use, which is the saved model's default. None after a likely leak.
 
-        It is the best, unless one that is shown to be practically equal is far faster.
+        It is the best, unless one that is shown to be practically equal is far faster. Without
+        outer folds, it is the ensemble unless that is clearly behind.
         """
         if self.dataset.leaks or all(row is self.baseline for row in self.scored):
             return None
         with_model = [row for row in self.scored if self._final_trial(row)]
         if refitted := [row for row in with_model if row.algorithm == self.dataset.refitted]:
             return refitted[0]
+        finals = [trial for row in with_model if (trial := self._final_trial(row))]
+        if not self.dataset.split_sizes and (shipped := shipped_trial(finals, self.dataset)):
+            return next(row for row in with_model if row.algorithm == shipped.algorithm)
         has_learner = any(row is not self.baseline for row in with_model)
         choice, *others = with_model if has_learner else self.scored
         for row in others:

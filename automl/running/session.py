@@ -27,7 +27,15 @@ from automl.models.folder import has_models, mark_outdated, save_models
 from automl.models.graph import ModelGraph
 from automl.models.intervals import calibration_rows, calibration_seconds
 from automl.records.store import Store
-from automl.records.types import BASELINE, ENSEMBLE, Diagnostics, RunRecords, ScoredRows, write_rows
+from automl.records.types import (
+    BASELINE,
+    ENSEMBLE,
+    Diagnostics,
+    RunRecords,
+    ScoredRows,
+    shipped_trial,
+    write_rows,
+)
 from automl.registry import Registry
 from automl.results.results import Results
 from automl.running import provenance
@@ -228,11 +236,9 @@ class Session:
             ranked = [row.algorithm for row in rows if row.algorithm in available]
             if self._learners.intersection(ranked):  # otherwise the constant has beaten nothing
                 return ranked[0]
-        best, error = FinalModels(self.search).best_trials, self._datasets[0].error
-        scores = {
-            name: error(best[name].inner_score) for name in available if best[name].fold_scores
-        }
-        return min(available, key=lambda name: scores.get(name, math.inf))
+        best = FinalModels(self.search).best_trials
+        trial = shipped_trial([best[name] for name in available], self._datasets[0])
+        return trial.algorithm if trial else next(iter(available))
 
     @property
     def _learners(self) -> set[str]:

@@ -11,7 +11,7 @@ from automl.execution.context import Failure
 from automl.execution.executor import Executor, Submission
 from automl.models.graph import ModelGraph
 from automl.models.intervals import MAX_ROWS, Calibrator, Intervals
-from automl.records.types import ALL_ROWS, Predictions, TrialOutcome, TrialRecord
+from automl.records.types import ALL_ROWS, Predictions, TrialOutcome, TrialRecord, shipped_trial
 from automl.search.estimator_trial import job_type
 from automl.search.importance import ImportanceJob
 from automl.search.refitting import Refitter
@@ -69,10 +69,7 @@ class FinalModels:
 
     def refit_on_all_rows(self, executor: Executor, deadline: float) -> None:
         """Replace the fold models of the algorithm that will predict: see `Refitter`."""
-        table = self._plan.record
-        scored = {name: trial for name, trial in self.best_trials.items() if trial.fold_scores}
-        leader = min(scored.values(), key=lambda t: table.error(t.inner_score), default=None)
-        if leader := scored.get(table.refitted, leader):
+        if leader := shipped_trial(self.best_trials.values(), self._plan.record):
             Refitter(leader.parts, self._studies, self._store).run(executor, deadline)
 
     def forget_unneeded(self) -> None:

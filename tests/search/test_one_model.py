@@ -9,6 +9,7 @@ import pytest
 import automl
 from automl._utils.progress import Progress
 from automl.records.store import Store
+from automl.records.types import EnsembleRecord, TrialRecord, WeightedTrial, shipped_trial
 from automl.registry import load_registry, read_plugin_files
 from automl.running.experiment import make_experiment
 from automl.running.session import Session
@@ -138,3 +139,15 @@ def test_larger_samples_hold_the_smaller_ones():
 
 def test_a_fit_cost_is_a_power_law():
     assert automl.FitCost(2, 1, 0.5, 1).estimate(10_000, 80, 3) == pytest.approx(24)
+
+
+@pytest.mark.parametrize(("error", "shipped"), [(0.97, "ensemble"), (0.85, "line")])
+def test_a_setting_must_beat_the_ensemble_by_more_than_luck(error, shipped):
+    problem = load_problem(line_table(), TableOptions(target="y"))
+    table = make_experiment("t", problem, Settings(), RunMode.FIT, load_registry()).record
+    members = [WeightedTrial("line", number, 0.5) for number in (0, 1)]
+    trials = [
+        TrialRecord("t", "line", -1, 0, "ok", fold_scores=[error] * 2),
+        EnsembleRecord("t", "ensemble", -1, 0, "ok", fold_scores=[0.9, 1.1], members=members),
+    ]
+    assert shipped_trial(trials, table).algorithm == shipped

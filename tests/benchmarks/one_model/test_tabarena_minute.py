@@ -33,8 +33,14 @@ BOOSTERS = [f"{name} (tuned + ensemble)" for name in ("CAT", "GBM", "XGB")]
 def results(tables_folder):
     folder = tables_folder.resolve()
     subprocess.run(
-        [sys.executable, "-m", "automl", *COMMAND.split()]
-        + ["--reference", str(folder / "results_per_split.csv")],
+        [
+            sys.executable,
+            "-m",
+            "automl",
+            *COMMAND.split(),
+            "--reference",
+            str(folder / "results_per_split.csv"),
+        ],
         cwd=ROOT,
         env={**os.environ, "TABARENA_TABLES": str(folder)},
         check=True,
