@@ -29,8 +29,8 @@ _HALVING_GAP, _MAX_HALVINGS = 0.06, 6
 _TRIALS_TO_HALVE = 15
 #: Tuning adds far less than a portfolio does, so a study's priority falls to this once that ends.
 _PRIORITY_AFTER_PORTFOLIO = 0.15
-#: Up to this many rows, a portfolio's settings are used as they are.
-_PORTFOLIO_ROWS = 30_000
+#: Up to this many rows, the defaults and a portfolio's settings are used as they are.
+PORTFOLIO_ROWS = 30_000
 _MIN_EFFORT, _MAX_EFFORT = 1.8, 4.0
 #: A study explores for at least this much of its share before it refines.
 _EXPLORING_SHARE = 0.4
@@ -124,7 +124,7 @@ class StudyClock:
     def setting(self, entry: int) -> Setting:
         """A setting of the portfolio, suited to the table's length."""
         plan, (params, _) = self.study.plan, self.study.portfolio[entry]
-        factor = plan.record.n_rows * plan.data.row_share / _PORTFOLIO_ROWS
+        factor = plan.record.n_rows * plan.data.row_share / PORTFOLIO_ROWS
         params = self.study.scaled(params, factor) if factor > 1 else params
         return Setting(params, portfolio_entry=entry)
 

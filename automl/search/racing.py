@@ -11,7 +11,7 @@ from typing import Generic, TypeVar
 
 from automl._utils.machine import available_memory
 from automl.records.types import TrialRecord
-from automl.search.budget import Assignment, StudyClock, time_limits
+from automl.search.budget import PORTFOLIO_ROWS, Assignment, StudyClock, time_limits
 from automl.search.trial import Setting
 
 #: The share of the time that goes to the first sample.
@@ -81,6 +81,8 @@ class Race(Generic[Clock]):
             share = self._affordable_share(clock, trial, seconds)
             if share >= max(min_share, min(_MIN_GROWTH * had, 1)):
                 self._promoted.add((clock, trial.number))
+                if trial.number == 0:  # the defaults, which nothing has suited to the sample
+                    had = min(had, PORTFOLIO_ROWS / self._plan.record.n_rows)
                 params = clock.study.scaled(trial.params, share / had)
                 setting = Setting(params, refines=trial.number, row_share=share)
                 return clock, Assignment(time_limits(clock, 2 * seconds, left), setting=setting)

@@ -442,7 +442,8 @@ def fit_booster(
     stops_early = data.has_valid and params["n_estimators"] is None
     chosen: automl.Params = {}
     if stops_early:
-        chosen = automatic_settings(params, data.bins.n_rows, data.n_classes, data.is_held_out)
+        shape = data.bins.n_rows, data.n_columns
+        chosen = automatic_settings(params, *shape, data.n_classes, data.is_held_out)
     booster_params = _with_settings(booster_params, data, {**params, **chosen})
     loss = resolve_loss(data.objective, data.n_classes)
     booster = Booster(data, booster_params, loss, rounds, context)

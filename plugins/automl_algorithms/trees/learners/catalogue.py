@@ -16,8 +16,11 @@ from automl_algorithms.trees.boosting.defaults import (
 #: Below this, boosting runs out of rounds before it has learnt.
 _MIN_LEARNING_RATE = 0.01
 _FEW_LEVELS = 8
-_ROWS_FOR_DEEP_TREES, _MAX_LEAVES = 20_000, 256
-_MAX_DEPTH, _MAX_SCALED_LEAVES, _MAX_SCALED_RATE = 12, 2_048, 0.2
+_ROWS_FOR_DEEP_TREES = 20_000
+#: Beyond this, a leaf's number needs more than a byte, and a round takes about three times as long.
+_MAX_LEAVES = 256
+_MAX_SCALED_DEPTH, _MAX_SCALED_RATE = 8, 0.2
+_MIN_FACTOR_FOR_LEAVES = 6
 _BOOSTING = {
     "n_estimators": None,
     "early_stopping_rounds": None,
@@ -88,11 +91,16 @@ def _lower_learning_rate(train: automl.Fold, params: automl.Params, effort: floa
 
 def scale_booster(params: automl.Params, factor: float) -> automl.Params:
     """Suit a booster to `factor` times as many rows: its capacity grows as their square root."""
-    changes = {}
-    if depth := params["max_depth"]:
-        changes["max_depth"] = max(depth, min(round(depth + math.log2(factor) / 2), _MAX_DEPTH))
-    if leaves := params.get("max_leaves"):
-        changes["max_leaves"] = max(leaves, min(round(leaves * factor**0.5), _MAX_SCALED_LEAVES))
+    changes: dict[str, float | None] = {}
+    depth, leaves = params["max_depth"], params.get("max_leaves")
+    if depth and "max_leaves" in params and factor >= _MIN_FACTOR_FOR_LEAVES:
+        # Growing the best leaf first gets more from a large tree's time than growing whole levels.
+        leaves, changes["max_depth"] = min(leaves or math.inf, 2**depth / 2), None
+    elif depth:
+        deeper = round(depth + math.log2(factor) / 2)
+        changes["max_depth"] = max(depth, min(deeper, _MAX_SCALED_DEPTH))
+    if leaves:
+        changes["max_leaves"] = round(max(leaves, min(leaves * factor**0.5, _MAX_LEAVES)))
     if rounds := params["n_estimators"]:
         changes["n_estimators"] = round(rounds * factor**0.5)
     elif rate := params["learning_rate"]:  # so that it needs no more rounds than it did
@@ -126,7 +134,8 @@ def _levels(trial: automl.Trial) -> automl.Params:
 
 def _row_sampling(trial: automl.Trial, min_subsample: float | None) -> automl.Params:
     """Large tables are sampled by gradient, and others uniformly."""
-    if (share := automatic_share(trial.train.table.n_rows)) < 1:
+    table = trial.train.table
+    if (share := automatic_share(table.n_rows, table.n_columns)) < 1:
         drawn = trial.suggest_float("gradient_subsample", share / 2, 1.0, log=True)
         return {"gradient_subsample": drawn}
     if min_subsample is None:
