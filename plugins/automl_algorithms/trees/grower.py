@@ -22,7 +22,7 @@ from automl_algorithms._numba.simd import (
 )
 from automl_algorithms._numba.structs import Bytes, Floats, Int32s, Int64s, Struct, aligned
 from automl_algorithms._numba.threads import ThreadTeam, parallel_for
-from automl_algorithms.trees.binning.layout import SECTION_CELLS, BinnedData, CellRange
+from automl_algorithms.trees.binning.layout import SECTION_CELLS, BinnedData, CellRange, column_of
 from automl_algorithms.trees.forest import IN_SET, SET_BYTES, Forest, Tree, reserve
 from automl_algorithms.trees.histogram import (
     LOOK_AHEAD,
@@ -181,6 +181,7 @@ def add_children(grower: TreeGrower, index: int) -> bool:
     """Make the node's split, and return whether either child may be split in turn."""
     node, child = grower.nodes[index], fetch_add(grower, "n_nodes", 2)
     node.child = child
+    column_of(grower.bins, node.feature)  # which partitions and scores will read
     start_node(grower, child, node.left, node.depth + 1)
     start_node(grower, child + 1, node.total - node.left, node.depth + 1)
     if grower.split_params.is_constrained:

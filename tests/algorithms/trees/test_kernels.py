@@ -14,14 +14,15 @@ from automl_algorithms._numba.maths import exp, log, uniform
 from automl_algorithms._numba.simd import LANES, load, store
 from automl_algorithms._numba.structs import Bytes, Floats, Int32s, Int64s, Struct
 from automl_algorithms._numba.threads import ThreadTeam
-from automl_algorithms.trees.binning.dataset import build_dataset
+from automl_algorithms.trees.binning.dataset import build_dataset, cached_dataset
 from automl_algorithms.trees.binning.edges import compute_edges
 from automl_algorithms.trees.binning.features import FeaturePlan
 from automl_algorithms.trees.binning.layout import DENSE, BinnedData
+from automl_algorithms.trees.binning.sparse import SparseBinningJob, write_columns
 from automl_algorithms.trees.forest import IN_SET, MISSING_RIGHT
 from automl_algorithms.trees.histogram import LOOK_AHEAD, add_rows
 from automl_algorithms.trees.partition import partition
-from tests.algorithms.trees.helpers import as_fold, as_table, mixed_fold
+from tests.algorithms.trees.helpers import as_fold, as_table, fit, mixed_fold
 
 pytestmark = pytest.mark.twin
 
@@ -143,8 +144,7 @@ def test_histograms_of_plain_paired_and_sparse_features():
 
 @pytest.mark.parametrize("form", [sparse.csr_array, sparse.csc_matrix])
 @pytest.mark.parametrize("max_bin", [4, 256])
-def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin, monkeypatch):
-    monkeypatch.setattr("automl_algorithms.trees.binning.sparse._CELLS_PER_CALL", 4000)
+def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin):
     rng = np.random.default_rng(0)
     shares = np.array([0, 1, 1, 0.002, 0.02, 0.02, 0.5, 0.998, 0.1, 0.1, 0.3])
     values = rng.normal(size=(900, 11))
@@ -166,5 +166,34 @@ def test_a_sparse_matrix_gets_the_bins_of_its_dense_twin(form, max_bin, monkeypa
     found, expected = binned(matrix), binned(stored.toarray())
     assert_array_equal(found.mapper.features, expected.mapper.features)
     assert_array_equal(found.mapper.lookup, expected.mapper.lookup)
+    features = np.arange(found.bins.n_features)
+    job = SparseBinningJob(bins=found.bins, features=features)
+    ThreadTeam(capacity=1).run(write_columns, job, len(features))
     for part in (expected.train_rows, expected.valid_rows):
         assert_array_equal(found.bins.columns[:, part], expected.bins.columns[:, part])
+
+
+@pytest.mark.parametrize("name", ["xgb_style", "gbm", "adaboost", "random_forest"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_wide_sparse_matrix_gives_the_model_of_its_dense_twin(name, n_classes):
+    rng = np.random.default_rng(0)
+    shares = np.r_[1, 0.6, np.full(148, 0.05)]
+    values = rng.normal(size=(3000, 150)) * (rng.random((3000, 150)) < shares)
+    values[::50, 3] = np.nan
+    target = np.nansum(values[:, :20], axis=1).argsort().argsort() * n_classes // 3000
+    weights = (rng.random(3000) > 0.1) * 1.0
+    found, expected = (
+        automl.Classifier(name, n_estimators=10, n_jobs=2)
+        .fit(form(values), target, sample_weight=weights)
+        .predict_proba(values)
+        for form in (sparse.csr_array, np.asarray)
+    )
+    assert_array_equal(found, expected)
+
+
+def test_only_the_columns_that_trees_split_on_are_written():
+    matrix = sparse.random_array((2000, 500), density=0.02, format="csr", rng=0)
+    train = as_fold(automl.Table.from_array(matrix), matrix[:, [7]].toarray()[:, 0])
+    fit("xgb_style", train, n_estimators=2, max_depth=2)
+    bins = cached_dataset(train, None, FeaturePlan.of(train.table, 256, 255), 1).bins
+    assert np.flatnonzero(bins.columns.any(axis=1)).tolist() == [7]

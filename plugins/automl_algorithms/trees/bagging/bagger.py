@@ -22,6 +22,7 @@ from automl_algorithms.trees.bagging.sampling import (
     evaluate_node,
 )
 from automl_algorithms.trees.binning.dataset import Dataset
+from automl_algorithms.trees.binning.layout import column_of
 from automl_algorithms.trees.forest import (
     IN_SET,
     MISSING_RIGHT,
@@ -69,7 +70,7 @@ def _try_random_cut(grower: DeepGrower, feature: int, column: Bytes) -> bool:
 @routine
 def _try_feature(bagging: BaggingState, grower: DeepGrower, feature: int, members: Bytes) -> None:
     bins, sample = bagging.bins, grower.sample
-    column, size = bins.columns + feature * bins.stride, bins.spans[feature].size
+    column, size = column_of(bins, feature), bins.spans[feature].size
     if feature >= bins.n_ordered:
         codes = stack(np.uint8, N_CODES)
         order_levels(sample, column, size, random_below(grower.key, -feature, sample.n_runs), codes)

@@ -28,14 +28,14 @@ from automl_algorithms.trees.binning.mapper import (
     n_blocks,
     padded_stride,
 )
-from automl_algorithms.trees.binning.sparse import transform_sparse
+from automl_algorithms.trees.binning.sparse import bin_sparse
 from automl_algorithms.trees.binning.target_statistics import (
     TargetStatistics,
     add_target_statistics,
 )
 
 MAX_ROWS = 2**30
-#: Bins are dense, so those of a large sparse matrix could dwarf the matrix itself.
+#: A forest writes every column, and those of a large sparse matrix could dwarf the matrix itself.
 _MAX_SPARSE_BYTES_IN_MEMORY = 2**29
 _MAX_GATHERED_CELLS = 2**25
 
@@ -211,19 +211,19 @@ def _bin_tables(
     is_large = bins.stride * len(sizes) > _MAX_SPARSE_BYTES_IN_MEMORY
     on_disk = tables[0].is_streamed or (tables[0].is_sparse and is_large)
     bins.columns = zeros((len(sizes), bins.stride), np.uint8, on_disk)
-    is_plain = not derived.steps and (mapper.features["operation"] == UNCROSSED).all()
-    if is_plain and all(table.is_sparse for table in tables):
+    assign_cells(bins, sizes)
+    is_plain = (mapper.features["operation"] == UNCROSSED).all()
+    if is_plain and not (derived.steps or training_bins) and all(t.is_sparse for t in tables):
         matrices = [table.sparse() for table in tables]
-        transform_sparse(mapper, matrices, np.concatenate(slots), bins.columns, team)
-    else:
-        for table, slot in zip(tables, slots, strict=True):
-            start = 0
-            for chunk in derived.chunks(table, team.capacity):
-                mapper.transform(chunk, slot[start:], bins.columns, team)
-                start += chunk.n_rows
+        bin_sparse(mapper, matrices, np.concatenate(slots), bins, on_disk, team)
+        return mapper, on_disk
+    for table, slot in zip(tables, slots, strict=True):
+        start = 0
+        for chunk in derived.chunks(table, team.capacity):
+            mapper.transform(chunk, slot[start:], bins.columns, team)
+            start += chunk.n_rows
     for feature, column in training_bins.items():
         bins.columns[feature, :n_rows] = column
-    assign_cells(bins, sizes)
     add_row_major_copy(bins, on_disk, team)
     return mapper, on_disk
 

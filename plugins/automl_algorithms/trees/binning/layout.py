@@ -3,7 +3,8 @@
 Partitioning reads one feature of many rows, so `columns` is feature-major. Histograms read all
 features of a row, so they get a row-major copy. Each byte of it costs one add, so two features
 with few bins share a byte. A feature that is nearly always in one bin is left out of that copy,
-and its other bins are listed row by row.
+and its other bins are listed row by row. A sparse matrix keeps the bins of its stored values, and
+a feature's column is written only when a tree needs it.
 """
 
 import math
@@ -15,9 +16,9 @@ from typing import Annotated, Any
 import numpy as np
 
 import automl
-from automl_algorithms._numba.intrinsics import lowest_bit, stack
+from automl_algorithms._numba.intrinsics import acquire, fetch_add, lowest_bit, release, stack
 from automl_algorithms._numba.maths import low_bits
-from automl_algorithms._numba.routines import entry
+from automl_algorithms._numba.routines import entry, inline, routine
 from automl_algorithms._numba.simd import LANES, bits, load, store
 from automl_algorithms._numba.structs import Bytes, Int32, Int32s, Int64s, Struct, aligned
 from automl_algorithms._numba.threads import ThreadTeam
@@ -29,6 +30,8 @@ DENSE = -1
 CELLS_PER_VECTOR = LANES // 2
 #: The most cells in a section.
 SECTION_CELLS = 1024
+#: Kernels read this many cells of a row's list, however short it is.
+SPARSE_PADDING = 2
 _SAMPLED_ROWS = 256
 #: What a listed cell and a row's list cost, against 1 for a dense cell.
 _COST_OF_LISTED_CELL = 4.0
@@ -52,6 +55,16 @@ class BytePart(Struct):
     feature: Int32
     lowest: Int32
     size: Int32
+
+
+class StoredColumn(Struct):
+    """A feature of a sparse matrix: its range of stored bins, and whether its column is written."""
+
+    start: int
+    stop: int
+    bin_of_zero: int
+    n_requests: int
+    is_written: int
 
 
 class BinnedData(Struct):
@@ -86,11 +99,39 @@ class BinnedData(Struct):
     sparse_features: Int32s
     sparse_starts: Int64s
     sparse_cells: Int32s
+    #: Whether the bins are those of a sparse matrix. Then `column_of` must precede any reading.
+    is_stored: bool
+    stored_columns: Annotated[Any, StoredColumn]
+    stored_slots: Int32s
+    stored_bins: Bytes
+
+
+@routine
+def _write_column(bins: BinnedData, feature: int) -> None:
+    """The first thread to ask writes the column, and any other waits for it."""
+    stored, column = bins.stored_columns[feature], bins.columns + feature * bins.stride
+    if not fetch_add(stored, "n_requests", 1):
+        bin_of_zero = stored.bin_of_zero
+        for slot in range(bins.stride):
+            column[slot] = bin_of_zero
+        for index in range(stored.start, stored.stop):
+            column[bins.stored_slots[index]] = bins.stored_bins[index]
+        release(stored, "is_written", 1)
+    while not acquire(stored, "is_written"):
+        pass
+
+
+@inline
+def column_of(bins: BinnedData, feature: int) -> Bytes:
+    """Give a feature's bin in every slot, which from then on is also in `bins.columns`."""
+    if bins.is_stored and not acquire(bins.stored_columns[feature], "is_written"):
+        _write_column(bins, feature)
+    return bins.columns + feature * bins.stride
 
 
 @entry
-def transpose_and_count(bins: BinnedData, block: int, worker: int) -> None:
-    """Fill a block of `dense`, and leave each row's number of sparse cells after its start."""
+def transpose_dense(bins: BinnedData, block: int, worker: int) -> None:
+    """Fill a block of `dense`."""
     first, width = block * BLOCK, bins.row_bytes
     count, dense = min(BLOCK, bins.n_rows - first), bins.dense + first * width
     codes = stack(np.uint8, BLOCK)
@@ -103,7 +144,13 @@ def transpose_and_count(bins: BinnedData, block: int, worker: int) -> None:
         store(codes, code)
         for row in range(count):
             dense[row * width + byte] = codes[row]
-    lengths = bins.sparse_starts + (first + 1)
+
+
+@entry
+def count_sparse_cells(bins: BinnedData, block: int, worker: int) -> None:
+    """Leave each row's number of sparse cells after its start."""
+    first = block * BLOCK
+    count, lengths = min(BLOCK, bins.n_rows - first), bins.sparse_starts + (first + 1)
     for index in range(bins.n_sparse):
         feature = bins.sparse_features[index]
         column = bins.columns + (feature * bins.stride + first)
@@ -169,9 +216,14 @@ def _common_bins(columns: np.ndarray, n_rows: int) -> np.ndarray:
         return np.full(len(columns), DENSE)
     sample = np.sort(columns[:, : n_rows : -(-n_rows // _SAMPLED_ROWS)], kind="stable")
     medians = sample[:, sample.shape[1] // 2]
-    savings = 1 - _COST_OF_LISTED_CELL * (sample != medians[:, None]).mean(axis=1)
+    return worth_listing(medians, (sample != medians[:, None]).mean(axis=1))
+
+
+def worth_listing(common_bins: np.ndarray, other_shares: np.ndarray) -> np.ndarray:
+    """Keep each feature's common bin if few enough rows have another, or else give DENSE."""
+    savings = 1 - _COST_OF_LISTED_CELL * other_shares
     is_sparse = (savings > 0) & (savings[savings > 0].sum() > _COST_OF_LIST)
-    return np.where(is_sparse, medians.astype(np.int32), DENSE)
+    return np.where(is_sparse, common_bins.astype(np.int32), DENSE)
 
 
 def assign_cells(bins: BinnedData, sizes: np.ndarray) -> None:
@@ -232,17 +284,27 @@ def _lay_out_bytes(bins: BinnedData, features: list[int]) -> None:
     bins.row_bytes = padded if padded <= min(64, 1.15 * len(low)) else len(low)
 
 
+def add_dense_bytes(
+    bins: BinnedData, common_bins: np.ndarray, on_disk: bool, team: ThreadTeam
+) -> None:
+    """Fill the row-major copy of the features whose common bin is DENSE, from their `columns`."""
+    bins.spans["common_bin"] = common_bins
+    _lay_out_bytes(bins, np.flatnonzero(common_bins == DENSE).tolist())
+    bins.sparse_features = sparse = np.flatnonzero(common_bins != DENSE).astype(np.int32)
+    bins.n_sparse, bins.dense = (
+        len(sparse),
+        zeros((bins.n_rows * bins.row_bytes,), np.uint8, on_disk),
+    )
+    team.run(transpose_dense, bins, n_blocks(bins.n_rows), slow=on_disk)
+
+
 def add_row_major_copy(bins: BinnedData, on_disk: bool, team: ThreadTeam) -> None:
     """Fill the dense and sparse row-major fields of `bins` from its `columns`."""
-    n_rows, spans = bins.n_rows, bins.spans
-    spans["common_bin"] = _common_bins(bins.columns, n_rows)
-    _lay_out_bytes(bins, np.flatnonzero(spans["common_bin"] == DENSE).tolist())
-    sparse = np.flatnonzero(spans["common_bin"] != DENSE).astype(np.int32)
-    bins.sparse_features, bins.n_sparse = sparse, len(sparse)
-    bins.dense = zeros((n_rows * bins.row_bytes,), np.uint8, on_disk)
-    bins.sparse_starts = starts = zeros((n_rows + 1 if len(sparse) else 0,), np.int64, on_disk)
-    team.run(transpose_and_count, bins, n_blocks(n_rows), slow=on_disk)
-    if len(sparse):
+    n_rows = bins.n_rows
+    add_dense_bytes(bins, _common_bins(bins.columns, n_rows), on_disk, team)
+    if bins.n_sparse:
+        bins.sparse_starts = starts = zeros((n_rows + 1,), np.int64, on_disk)
+        team.run(count_sparse_cells, bins, n_blocks(n_rows), slow=on_disk)
         np.cumsum(starts, out=starts)
-        bins.sparse_cells = zeros((starts[-1] + 2,), np.int32, on_disk)
+        bins.sparse_cells = zeros((starts[-1] + SPARSE_PADDING,), np.int32, on_disk)
         team.run(list_sparse_cells, bins, n_blocks(n_rows), slow=on_disk)

@@ -7,9 +7,18 @@ import numpy as np
 
 from automl_algorithms._numba.intrinsics import stack
 from automl_algorithms._numba.routines import entry
-from automl_algorithms._numba.structs import Bytes, Doubles, Int32s, Int64s, Struct
+from automl_algorithms._numba.structs import Doubles, Int64s, Struct
 from automl_algorithms._numba.threads import ThreadTeam
 from automl_algorithms.trees.binning.edges import compute_edges
+from automl_algorithms.trees.binning.layout import (
+    DENSE,
+    SPARSE_PADDING,
+    BinnedData,
+    StoredColumn,
+    add_dense_bytes,
+    column_of,
+    worth_listing,
+)
 from automl_algorithms.trees.binning.mapper import (
     BLOCK,
     BinMapper,
@@ -19,8 +28,6 @@ from automl_algorithms.trees.binning.mapper import (
 )
 
 _VALUES_PER_SORT, _COLUMNS_PER_SORT = 1 << 18, 1024
-#: Few enough that Ctrl-C is noticed.
-_CELLS_PER_CALL = 1 << 26
 
 
 def by_column(matrix: Any) -> Any:
@@ -55,65 +62,81 @@ def sparse_edges(
 
 
 class SparseBinningJob(Struct):
-    """The input and output of `bin_stored_values`."""
+    """The input and output of `bin_stored_values` and `write_columns`."""
 
     mapper: MapperStruct
-    first_feature: int
-    #: A CSC matrix, with each entry's slot in place of its row.
-    starts: Int64s
-    slots: Int32s
+    bins: BinnedData
+    #: In the order of `bins.stored_slots`.
     values: Doubles
-    #: (features, stride)
-    columns: Bytes
-    stride: int
+    features: Int64s
 
 
 @entry
-def bin_stored_values(job: SparseBinningJob, number: int, worker: int) -> None:
-    """Fill a feature with the bin of 0, and then write the bins of its stored values."""
-    index = job.first_feature + number
-    source, stride = job.mapper.features[index].source, job.stride
+def bin_stored_values(job: SparseBinningJob, feature: int, worker: int) -> None:
+    """Find a feature's bin of 0, and the bins of its stored values."""
+    stored = job.bins.stored_columns[feature]
     values, bins = stack(np.float64, BLOCK), stack(np.uint8, BLOCK)
     values[0] = 0.0
-    bin_block(job.mapper, index, values, 1, bins)
-    column, bin_of_zero, stop = job.columns + index * stride, bins[0], job.starts[source + 1]
-    for slot in range(stride):
-        column[slot] = bin_of_zero
-    for first in range(job.starts[source], stop, BLOCK):
-        count = min(BLOCK, stop - first)
+    bin_block(job.mapper, feature, values, 1, bins)
+    stored.bin_of_zero = bins[0]
+    for first in range(stored.start, stored.stop, BLOCK):
+        count = min(BLOCK, stored.stop - first)
         for place in range(count):
             values[place] = job.values[first + place]
-        bin_block(job.mapper, index, values, count, bins)
+        bin_block(job.mapper, feature, values, count, bins)
         for place in range(count):
-            column[job.slots[first + place]] = bins[place]
+            job.bins.stored_bins[first + place] = bins[place]
 
 
-def transform_sparse(
-    mapper: BinMapper, matrices: list[Any], slots: np.ndarray, columns: np.ndarray, team: ThreadTeam
+@entry
+def write_columns(job: SparseBinningJob, number: int, worker: int) -> None:
+    """Write the column of one of `job.features`."""
+    column_of(job.bins, job.features[number])
+
+
+def bin_sparse(
+    mapper: BinMapper,
+    matrices: list[Any],
+    slots: np.ndarray,
+    bins: BinnedData,
+    on_disk: bool,
+    team: ThreadTeam,
 ) -> None:
-    """Do what `BinMapper.transform` does, for all the rows at once and features with no cross.
+    """Do what `BinMapper.transform` and `add_row_major_copy` do, for features with no cross.
+
+    It visits the zeros only of features that have few.
 
     Parameters
     ----------
     mapper : BinMapper
     matrices : list of SciPy CSR or CSC matrices
     slots : ndarray of shape (rows of all the matrices,), int32
-    columns : ndarray of shape (features, stride), uint8
-        Overwritten, also in slots that no row has.
+    bins : BinnedData
+        With its cells assigned and its `columns` allocated.
+    on_disk : bool
     team : ThreadTeam
     """
-    from scipy.sparse import vstack
+    from scipy.sparse import csc_array, vstack
 
     matrix = by_column(vstack(matrices) if len(matrices) > 1 else matrices[0])
-    job = SparseBinningJob(
-        mapper=mapper.struct,
-        starts=matrix.indptr.astype(np.int64),
-        slots=slots[matrix.indices],
-        values=np.ascontiguousarray(matrix.data, np.float64),
-        columns=columns,
-        stride=columns.shape[1],
-    )
-    step = _CELLS_PER_CALL // job.stride + 1
-    for first in range(0, len(columns), step):
-        job.first_feature = first
-        team.run(bin_stored_values, job, min(step, len(columns) - first))
+    matrix = matrix[:, mapper.features["source"]]
+    starts, lengths = matrix.indptr, np.diff(matrix.indptr)
+    bins.stored_columns = stored = np.zeros(bins.n_features, StoredColumn.dtype)
+    stored["start"], stored["stop"], bins.is_stored = starts[:-1], starts[1:], True
+    bins.stored_slots, bins.stored_bins = slots[matrix.indices], np.empty(matrix.nnz, np.uint8)
+    values = np.ascontiguousarray(matrix.data, np.float64)
+    job = SparseBinningJob(mapper=mapper.struct, bins=bins, values=values)
+    team.run(bin_stored_values, job, bins.n_features, slow=on_disk)
+
+    common_bins = worth_listing(stored["bin_of_zero"], lengths / len(slots))
+    job.features = dense = np.flatnonzero(common_bins == DENSE)
+    team.run(write_columns, job, len(dense), slow=on_disk)
+    add_dense_bytes(bins, common_bins, on_disk, team)
+
+    common_bins = common_bins.astype(np.int16).repeat(lengths)
+    cells = bins.spans["first"].repeat(lengths) + bins.stored_bins
+    cells *= (common_bins != DENSE) & (common_bins != bins.stored_bins)  # no feature has cell 0
+    rows = csc_array((cells, bins.stored_slots, starts), (bins.stride, bins.n_features)).tocsr()
+    rows.eliminate_zeros()
+    bins.sparse_starts = rows.indptr[: bins.n_rows + 1].astype(np.int64)
+    bins.sparse_cells = np.pad(rows.data[: bins.sparse_starts[-1]], (0, SPARSE_PADDING))

@@ -8,9 +8,13 @@ from automl_algorithms.trees.bagging.bagger import grow_deep_tree
 from automl_algorithms.trees.binning.derived import derive_rows
 from automl_algorithms.trees.binning.edges import find_edges
 from automl_algorithms.trees.binning.features import read_rows
-from automl_algorithms.trees.binning.layout import list_sparse_cells, transpose_and_count
+from automl_algorithms.trees.binning.layout import (
+    count_sparse_cells,
+    list_sparse_cells,
+    transpose_dense,
+)
 from automl_algorithms.trees.binning.mapper import bin_rows
-from automl_algorithms.trees.binning.sparse import bin_stored_values
+from automl_algorithms.trees.binning.sparse import bin_stored_values, write_columns
 from automl_algorithms.trees.boosting.booster import boost
 from automl_algorithms.trees.learners.adaboost import add_adaboost_rounds
 from automl_algorithms.trees.predictor import predict_rows
@@ -24,7 +28,9 @@ def warm_up(name: str, task: automl.Task) -> None:
         find_edges,
         bin_rows,
         bin_stored_values,
-        transpose_and_count,
+        write_columns,
+        transpose_dense,
+        count_sparse_cells,
         list_sparse_cells,
         predict_rows,
     ]
