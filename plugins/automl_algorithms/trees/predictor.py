@@ -126,8 +126,17 @@ def add_tree(
     forest: Forest, index: int, columns: Bytes, stride: int, count: int, scores: Floats, step: int
 ) -> None:
     """Add a tree's leaf values to the scores of a block, which are (outputs, step)."""
-    tree, width, leaves = forest.trees[index], forest.width, stack(np.int32, BLOCK)
+    tree, leaves = forest.trees[index], stack(np.int32, BLOCK)
     find_leaves(forest, tree, columns, stride, count, leaves)
+    add_leaves(forest, tree, leaves, count, scores, step)
+
+
+@routine
+def add_leaves(
+    forest: Forest, tree: Tree, leaves: Int32s, count: int, scores: Floats, step: int
+) -> None:
+    """Do the same for rows whose leaves are known."""
+    width = forest.width
     values, scores, done = forest.values + tree.first_leaf * width, scores + tree.output * step, 0
     n_later = forest.capacity - (tree.first_leaf + tree.n_splits + 1)
     if width >= _MIN_TRANSPOSED_WIDTH and n_later * width >= LANES:

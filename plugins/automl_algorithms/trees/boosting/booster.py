@@ -63,7 +63,7 @@ from automl_algorithms.trees.objective import (
     resolve_loss,
 )
 from automl_algorithms.trees.pacing import BatchTimer
-from automl_algorithms.trees.predictor import add_tree
+from automl_algorithms.trees.predictor import add_leaves, add_tree
 from automl_algorithms.trees.splitting import SplitParams
 
 _MIN_WORK_FOR_THREADS = 30_000
@@ -115,7 +115,7 @@ class BoostingState(Struct):
 @routine
 def _update_scores(boosting: BoostingState, part: int, worker: int) -> None:
     """Add the new trees to one part of the training rows and one of the validation rows."""
-    bins, objective, forest = boosting.bins, boosting.objective, boosting.forest
+    bins, objective, forest, job = boosting.bins, boosting.objective, boosting.forest, boosting.jobs
     for start, stop in ((0, bins.n_rows), (bins.valid_start, bins.valid_stop)):
         n_blocks, n_parts = (stop - start + BLOCK - 1) // BLOCK, boosting.team.size
         for block in range(n_blocks * part // n_parts, n_blocks * (part + 1) // n_parts):
@@ -123,7 +123,11 @@ def _update_scores(boosting: BoostingState, part: int, worker: int) -> None:
             columns, scores = bins.columns + first, objective.scores + first
             count = min(BLOCK, stop - first)
             for tree in range(boosting.first_new_tree, forest.n_trees):
-                add_tree(forest, tree, columns, bins.stride, count, scores, objective.stride)
+                if job.keeps_leaves and first < bins.n_rows:
+                    leaves = job.row_leaves + first
+                    add_leaves(forest, job.tree, leaves, count, scores, objective.stride)
+                else:
+                    add_tree(forest, tree, columns, bins.stride, count, scores, objective.stride)
             evaluate_block(objective, first, first + count)
 
 
@@ -261,6 +265,8 @@ def _tree_params(data: Dataset, booster_params: BoosterParams, loss: Loss) -> Tr
         min_child_weight=booster_params.min_child_weight * per_weight,
         subsample=booster_params.subsample,
         gradient_subsample=booster_params.gradient_subsample,
+        sums_leaves=loss.code != PINBALL
+        and (booster_params.criterion != NEWTON or booster_params.gradient_subsample < 1),
         n_sampled_features=max(1, int(booster_params.colsample_bytree * data.bins.n_features)),
         total_weight=data.weight_of(data.train_rows),
         quantile=data.objective.estimated_quantile or 0.0,
@@ -295,6 +301,8 @@ def _tree_jobs(
             job.buffer_size = grower.bins.n_rows + LANES
             job.residuals = np.empty((grower.team.capacity, job.buffer_size), np.float32)
             job.residual_weights = np.empty(job.residuals.shape, np.int32)
+        if tree_params.sums_leaves and width == objective.n_outputs:  # a round is one tree
+            job.keeps_leaves, job.row_leaves = True, aligned(grower.bins.valid_start, np.int32)
         if grower.split_params.is_constrained:
             job.subtrees = np.empty(2 * grower.max_leaves, Subtree.dtype)
     return TreeJob.side_by_side(jobs)

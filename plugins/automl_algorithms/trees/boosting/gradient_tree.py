@@ -85,6 +85,8 @@ class TreeParams(Struct):
     min_child_weight: float
     subsample: float
     gradient_subsample: float
+    #: Whether leaves need sums of their own, as splits are chosen on other rows or derivatives.
+    sums_leaves: bool
     n_sampled_features: int
     total_weight: float
     #: What the pinball loss estimates.
@@ -116,6 +118,9 @@ class TreeJob(Struct, padded=True):
     #: (shards, leaves, sums_per_leaf), the leaves' packed sums. Several fill whole vectors.
     leaf_sums: Int64s
     sums_per_leaf: int
+    #: Whether `_sum_leaves` leaves each training row's leaf in `row_leaves`.
+    keeps_leaves: bool
+    row_leaves: Int32s
     #: (threads, buffer_size): the residuals and the weights of the leaf that a thread searches.
     residuals: Floats
     residual_weights: Int32s
@@ -290,12 +295,13 @@ def _sum_leaves(job: TreeJob, shard: int, number: int) -> None:
     A sample by gradient only chooses splits. Its noise in the leaves would raise the final error.
     """
     bins, size = job.worker.grower.bins, (job.tree.n_splits + 1) * job.sums_per_leaf
-    sums, leaves = job.leaf_sums + shard * size, stack(np.int32, BLOCK)
+    sums, scratch = job.leaf_sums + shard * size, stack(np.int32, BLOCK)
     for index in range(size):
         sums[index] = 0
     start, stop = _shard_rows(job, shard)
     for first in range(start, stop, BLOCK):
         count = min(BLOCK, stop - first)
+        leaves = job.row_leaves + first if job.keeps_leaves else scratch
         find_leaves(job.forest, job.tree, bins.columns + first, bins.stride, count, leaves)
         for row in range(0, count, LANES):
             _add_to_leaves(job, first + row, stop, leaves + row, sums)
@@ -385,7 +391,7 @@ def fit_tree(job: TreeJob, index: int, output: int, key: int) -> None:
     job.tree.output = output
     if searches_leaves:
         parallel_for(grower.team, _search_leaf, job, job.tree.n_splits + 1, worker.number)
-    elif tree_params.criterion == NEWTON and tree_params.gradient_subsample == 1:
+    elif not tree_params.sums_leaves:
         _set_values(job, 1)
     else:
         parallel_for(grower.team, _sum_leaves, job, grower.n_shards, worker.number)
