@@ -88,7 +88,8 @@ def main(parent: int) -> None:
     gc.disable()  # imports make no garbage, and looking for it takes a third of their time
     import automl.search.ensemble
     import automl.search.estimator_trial
-    import automl.search.importance  # noqa: F401
+    import automl.search.importance
+    import automl.search.refitting  # noqa: F401
     from automl._utils.plain import decode, map_file, view_arrays
     from automl.contract.hooks import logger
     from automl.execution import protocol

@@ -70,7 +70,8 @@ class FinalModels:
     def refit_on_all_rows(self, executor: Executor, deadline: float) -> None:
         """Replace the fold models of the algorithm that will predict: see `Refitter`."""
         if leader := shipped_trial(self.best_trials.values(), self._plan.record):
-            Refitter(leader.parts, self._studies, self._store).run(executor, deadline)
+            refitter = Refitter(leader.parts, self._studies, self._store)
+            refitter.run(executor, deadline, self._search.progress)
 
     def forget_unneeded(self) -> None:
         """Drop the models of all other trials from the store."""

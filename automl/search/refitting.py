@@ -12,13 +12,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from automl._utils.plain import plain
+from automl._utils.progress import Progress
 from automl.contract.algorithm import Params
 from automl.execution.context import Failure, WorkerContext
 from automl.execution.executor import Executor, Submission
 from automl.models.decision import MOST_PROBABLE
 from automl.models.graph import Member, ModelGraph, convert_units
 from automl.records.store import Store
-from automl.records.types import ALL_ROWS, TrialRecord, WeightedTrial
+from automl.records.types import ALL_ROWS, FAILURES, TrialRecord, WeightedTrial
 from automl.search.cost_model import fit_seconds, trial_seconds
 from automl.search.fitting import Fitter
 from automl.search.study import SearchPlan, Study
@@ -103,6 +104,7 @@ class _Part:
     n_started: int = 0
     is_done: bool = False
     members: list[Member] = field(default_factory=list)
+    failure: Failure | None = None
 
     def __post_init__(self) -> None:
         plan, n_folds = self.study.plan, len(self.trial.fold_scores)
@@ -144,13 +146,18 @@ class Refitter:
             and (graph := store.model(studies[name].key, number))
         ]
 
-    def run(self, executor: Executor, deadline: float) -> None:
+    def run(self, executor: Executor, deadline: float, progress: Progress) -> None:
         """Fit until every member has its seeds, or until `deadline`."""
         self._deadline = deadline
         executor.drive(self._next_submission)
         for part in self._parts:
             if part.members:
                 self._store.add_model(part.study.key, part.trial.number, part.graph())
+            elif part.failure and part.failure.status in FAILURES:
+                progress.say(
+                    f"{part.study.name} keeps its folds' models, as its fit on all rows failed: "
+                    f"{part.failure.message}"
+                )
 
     def _next_submission(self, slot: int) -> Submission | None:
         left = self._deadline - time.monotonic()
@@ -187,7 +194,7 @@ class Refitter:
     @staticmethod
     def _add(part: _Part, result: Member | Failure | None) -> None:
         if not isinstance(result, Member):
-            part.wanted = 0
+            part.wanted, part.failure = 0, result
         elif result in part.members:  # the seed changes nothing
             part.is_done = True
         else:

@@ -101,6 +101,15 @@ def test_the_model_is_refitted_on_all_rows_with_what_its_folds_settled(search):
     assert sum(member.weight for member in graph.members) == pytest.approx(1)
 
 
+def test_worker_processes_refit_too(tmp_path):
+    options = {"algorithms": ["ols"], "time_budget": 60, "jobs": 2, "out": tmp_path}
+    automl.fit(table := line_table(150), "y", **options)
+    (member,) = (model := automl.load(tmp_path)).graphs["ols"].members
+    assert member.weight == 1
+    # Least squares on all rows leaves residuals with a mean of 0.
+    assert np.mean(table.y - model.predict(table, "ols")) == pytest.approx(0, abs=1e-6)
+
+
 def test_without_a_budget_the_folds_models_ship(search):
     _, graph = search(recording(calls := []), time_budget=None)
     assert len(calls) == len(graph.members) == 5
