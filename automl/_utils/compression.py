@@ -20,12 +20,13 @@ _MAX_RATIO = 0.92
 _PREFIX = "zstd "
 
 
-def compressed(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Replace each array that is worth it by its compressed planes."""
-    if sum(array.nbytes for array in arrays.values()) < MIN_BYTES:
-        return dict(arrays)
+def compressed(arrays: Mapping[str, np.ndarray | None]) -> dict[str, np.ndarray]:
+    """Replace each array that is worth it by its compressed planes, and leave out any None."""
+    present = {name: array for name, array in arrays.items() if array is not None}
+    if sum(array.nbytes for array in present.values()) < MIN_BYTES:
+        return present
     entries: dict[str, np.ndarray] = {}
-    for name, array in arrays.items():
+    for name, array in present.items():
         entries |= _entries(name, array) or {name: array}
     return entries
 

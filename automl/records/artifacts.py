@@ -52,8 +52,7 @@ class Artifacts:
 
     def write_arrays(self, arrays: Mapping[str, np.ndarray | None], compress: bool = False) -> str:
         """Store the arrays that are not None in one file, and return its name."""
-        present = {name: array for name, array in arrays.items() if array is not None}
-        return self.write(pack_arrays(compressed(present) if compress else present))
+        return self.write(pack_arrays(compressed(arrays) if compress else arrays))
 
     def read(self, name: str) -> bytes:
         """The content of a file. It is an error if that is missing or has changed."""

@@ -24,7 +24,8 @@ def pack(name: str, probabilities: np.ndarray, is_rounded: bool) -> dict[str, np
     top = probabilities.argmax(axis=1)
     is_top = top[:, None] == np.arange(n_classes)
     others = probabilities[~is_top].reshape(n_rows, n_classes - 1)
-    arrays = {name + _TOP: top.astype(np.min_scalar_type(n_classes)), name + _OTHERS: others}
+    top_bits = top >> np.arange((n_classes - 1).bit_length())[:, None] & 1
+    arrays = {name + _TOP: np.packbits(top_bits, axis=1), name + _OTHERS: others}
     if is_rounded:
         bits = others.view(np.uint32)
         bits[:] = (bits + (1 << _DROPPED_BITS - 1)) >> _DROPPED_BITS << _DROPPED_BITS
@@ -38,7 +39,9 @@ def unpack(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     result = dict(arrays)
     for name in (key.removesuffix(_TOP) for key in arrays if key.endswith(_TOP)):
         others = arrays[name + _OTHERS]
-        is_top = arrays[name + _TOP][:, None] == np.arange(others.shape[1] + 1)
+        top_bits = np.unpackbits(arrays[name + _TOP], axis=1, count=len(others))
+        top = (top_bits << np.arange(len(top_bits))[:, None]).sum(axis=0)
+        is_top = top[:, None] == np.arange(others.shape[1] + 1)
         matrix = result[name] = np.empty(is_top.shape, np.float32)
         largest = _rest(others).view(np.int32) + arrays.get(name + _ERROR, 0)
         matrix[is_top], matrix[~is_top] = largest.view(np.float32), others.ravel()

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import safetensors.numpy
 
+from automl._utils.compression import compressed, decompressed
 from automl._utils.plain import decode, encode, pack_arrays, to_json
 from automl.errors import InputError, unknown_name
 from automl.models.decision import DecisionRule
@@ -285,7 +286,7 @@ class Store:
             }
         with self._db:
             self._write("meta", "run", to_json(summary))
-            self._write("meta", "diagnostics", pack_arrays(arrays))
+            self._write("meta", "diagnostics", pack_arrays(compressed(arrays)))
 
     def read_run(self) -> RunRecords:
         """Read the stored run. A record that cannot be parsed is reported as damage."""
@@ -307,9 +308,8 @@ class Store:
         )
         diagnostics = None
         if "diagnostics" in summary:
-            arrays = safetensors.numpy.load(
-                self._value("SELECT value FROM meta WHERE name = 'diagnostics'")
-            )
+            packed = self._value("SELECT value FROM meta WHERE name = 'diagnostics'")
+            arrays = decompressed(safetensors.numpy.load(packed))
             diagnostics = Diagnostics(**{"weights": None} | arrays | summary["diagnostics"])
         info = RunInfo(**summary["info"])
         details = summary["details"]
