@@ -51,5 +51,6 @@ def automl_algorithms() -> list[automl.Algorithm]:
             restore=lambda state: ConstantModel(state.arrays["prediction"]),
             losses=losses,
             monotone_losses=losses,
+            hints=automl.SearchHints(cost=automl.FitCost(1e-3, column_exponent=0)),
         )
     ]

@@ -38,7 +38,7 @@ def test_capacity_follows_the_rows(tables_folder):
     X = flights[["distance", "origin", "destination"]].astype(
         {"origin": "category", "destination": "category"}
     )
-    X = X.assign(day=flights.date.dt.dayofyear, hour=flights.date.dt.hour)
+    X = X.assign(day=flights.date.dt.day_of_year, hour=flights.date.dt.hour)
     data = X, flights.delay.to_numpy(float), 2_250_000
     peer = lightgbm.LGBMRegressor(num_leaves=255, n_estimators=500, n_jobs=CORES, verbose=-1)
     theirs, _ = timed_error("LightGBM", peer, *data)

@@ -11,6 +11,7 @@ import psutil
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+import automl
 from tests.benchmarks.running.commands import megabytes_in
 
 ROWS_PER_GROUP = 500_000
@@ -82,6 +83,8 @@ def test_300_rows_of_20_000_columns(tmp_path):
     table = write_table(tmp_path / "table.parquet", 300, 20_000)
     found = footprint_of("fit", table, tmp_path / "run", "--target=y", "--time-budget=40")
     assert found.folder_megabytes < 50
+    trials = automl.open(tmp_path / "run").records.trials
+    assert {"lasso", "baseline"} <= {trial.algorithm for trial in trials if trial.status == "ok"}
 
 
 def test_a_default_run_on_49_000_rows(tmp_path, tables_folder):
