@@ -156,6 +156,18 @@ def test_unseen_levels_are_reported_unasked(run, rows):
         automl.load(run).predict(rows.assign(severity="Grave"))
 
 
+def test_new_levels_of_a_nearly_empty_column_do_not_stop_the_other_rows():
+    def table(*cars):
+        return pd.DataFrame({"age": np.arange(600.0)}).assign(car=pd.Series(cars))
+
+    model = automl.Regressor("ridge").fit(table("van", "van", "coupe", "coupe"), np.arange(600.0))
+    with pytest.warns(UserWarning, match="8 of its 10 values here are others"):
+        assert np.isfinite(model.predict(table("van", "van", *["scooter"] * 8))).all()
+    for recoded in (["VN"] * 8, ["van"] + ["VN"] * 30):
+        with pytest.raises(automl.InputError, match="values here are others"):
+            model.predict(table(*recoded))
+
+
 def test_rows_come_back_in_the_frames_order_and_the_frame_is_unchanged(model):
     table = untidy_table()
     frame = table.loc[[10, 5, 7]]

@@ -54,6 +54,8 @@ _UNSEEN = -1
 _MAX_BLANK_BYTES = 32
 #: With so many levels, a column names things of which there are more, such as shops.
 _MIN_OPEN_LEVELS = 8
+#: Training sees few of a nearly empty column's values, so this share of rows may have others.
+_MAX_SLIGHT_SHARE = 0.02
 
 #: Fewer rows than this may all have a new level, or a word for a number, by chance.
 MIN_UNSEEN_ROWS, MIN_UNREADABLE_ROWS = 6, 3
@@ -435,7 +437,8 @@ class InputCounts(Counter[str]):
                 f"Column {name!r} had {unusable.expected} in training, but {rows:,} of its "
                 f"{filled:,} values here are others, such as {examples}."
             )
-            if unusable.is_error:
+            is_slight = rows < filled and rows <= _MAX_SLIGHT_SHARE * self.n_rows
+            if unusable.is_error and not is_slight:
                 raise InputError(
                     f"{problem} Write them as in training, or train again on rows that have them. "
                     "To predict without these cells, empty them or name them with --missing."

@@ -25,8 +25,8 @@ COMMAND = (
     " --algorithms minute,six_seconds --trials 1 --jobs 2 --threads 2 --fit-timeout 120"
 )
 MINUTE, SIX = "minute (default)", "six_seconds (default)"
-AUTOGLUON, REALMLP = "AutoGluon 1.4 (best, 4h)", "REALMLP_GPU (tuned + ensemble)"
-BOOSTERS = [f"{name} (tuned + ensemble)" for name in ("CAT", "GBM", "XGB")]
+AUTOGLUON, REALMLP = "AutoGluon 1.4 (best, 4h)", "REALMLP_GPU (ensembled)"
+BOOSTERS = [f"{name} (ensembled)" for name in ("CAT", "GBM", "XGB")]
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,8 @@ def results(tables_folder):
 
 @pytest.fixture(scope="module")
 def elo(results):
-    ratings = pd.read_csv(results.folder / "variants.csv", index_col="algorithm").elo
+    ratings = pd.read_csv(results.folder / "variants.csv", index_col="method").elo
+    ratings.index = ratings.index.str.removesuffix(" †")
     print("", ratings[[MINUTE, SIX, AUTOGLUON, REALMLP, *BOOSTERS]].round(), sep="\n")
     return ratings
 
