@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
@@ -16,7 +17,7 @@ from automl_algorithms._common.scaled_inputs import CentringEncoder, InputScaler
 
 #: Format 2 added the embeddings, input scales, leaks and members of the MLP.
 _FORMAT_VERSION = 2
-_ROWS_PER_CHUNK = 8192
+_MIN_CHUNK_ROWS, _MAX_CHUNK_ROWS = 1024, 8192
 
 
 class OutputScaler(NamedTuple):
@@ -115,17 +116,17 @@ class ScaledModel(automl.Model):
         """Whether the arrays fit together. Kernels rely on it, so it is checked at loading."""
 
     def predict(self, table: automl.Table, threads: int) -> np.ndarray:
-        if table.n_rows <= _ROWS_PER_CHUNK:
+        if (rows := _chunk_rows(table.n_rows, threads)) >= table.n_rows:
             return self._predict_scaled(self.inputs.transform(table))
-        return self._predict_chunks(self.inputs.transform, table.chunks(_ROWS_PER_CHUNK), threads)
+        return self._predict_chunks(self.inputs.transform, table.chunks(rows), threads)
 
     def shared_encoder(self) -> CentringEncoder:
         return self.inputs.encoder
 
     def predict_encoded(self, encoded: np.ndarray, threads: int) -> np.ndarray:
-        if len(encoded) <= _ROWS_PER_CHUNK:
+        if (rows := _chunk_rows(len(encoded), threads)) >= len(encoded):
             return self._predict_scaled(self.inputs.transform_centred(encoded))
-        chunks = np.split(encoded, range(_ROWS_PER_CHUNK, len(encoded), _ROWS_PER_CHUNK))
+        chunks = np.split(encoded, range(rows, len(encoded), rows))
         return self._predict_chunks(self.inputs.transform_centred, chunks, threads)
 
     def draw(self, uniform: np.ndarray) -> np.ndarray:
@@ -171,3 +172,9 @@ class ScaledModel(automl.Model):
         if not model.has_valid_shapes():
             raise ValueError("its arrays do not fit together")
         return model
+
+
+def _chunk_rows(n_rows: int, threads: int) -> int:
+    """The size of equal chunks, of which every thread gets the same number."""
+    n_chunks = threads * max(1, math.ceil(n_rows / (threads * _MAX_CHUNK_ROWS)))
+    return max(_MIN_CHUNK_ROWS, math.ceil(n_rows / n_chunks))
