@@ -278,9 +278,10 @@ class Schema:
         elif _names_of(frame) != self.inputs:
             frame = flat_frame(frame, self.inputs)
             frame = frame.iloc[:, self.find_inputs(_names_of(frame))]
-        if self._takes_plain_numbers and (matrix := _shared_matrix(frame)) is not None:
+        dtypes = frame.dtypes.tolist()
+        if self._takes_plain_numbers and (matrix := _shared_matrix(frame, dtypes)) is not None:
             return self._wrap(matrix, input_counts)
-        return self.read(frame_values(frame), input_counts)
+        return self.read(frame_values(frame, dtypes), input_counts)
 
     def _wrap(self, matrix: Any, input_counts: InputCounts) -> Table:
         if input_counts.is_reported and isinstance(matrix, np.ndarray):
@@ -345,10 +346,9 @@ def _names_of(frame: Any) -> tuple[str, ...]:
     return tuple(map(str, frame.columns.tolist()))
 
 
-def _shared_matrix(frame: Any) -> np.ndarray | None:
+def _shared_matrix(frame: Any, dtypes: Sequence[Any]) -> np.ndarray | None:
     """The frame's cells if it holds them as one matrix of floats, which is then not copied."""
-    dtypes = set(frame.dtypes.tolist())
-    if dtypes not in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
+    if set(dtypes) not in ({np.dtype(np.float32)}, {np.dtype(np.float64)}):
         return None
     head = frame.iloc[:1]
     return frame.to_numpy() if np.may_share_memory(head.to_numpy(), head.to_numpy()) else None
