@@ -57,12 +57,22 @@ def _add_dense(
     """Add a group of bytes of each row, few enough that their cells stay near the L1 cache."""
     dense, width, firsts = bins.dense + first, bins.row_bytes, bins.dense_cells + first
     size = min(_GROUP, bins.n_dense - first)
-    for index in range(count):
-        row, ahead = rows[index], rows[index + LOOK_AHEAD]
-        prefetch(dense + ahead * width)
-        prefetch(dense + (ahead * width + size - 1))
-        prefetch(gradients + ahead)
-        value, codes = gradients[row], dense + row * width
+    # Four rows share each feature's lookup, and their misses of the L1 cache overlap.
+    whole = count - count % 4
+    for index in range(0, whole, 4):
+        for ahead in range(index + LOOK_AHEAD, index + LOOK_AHEAD + 4):
+            prefetch(dense + rows[ahead] * width)
+            prefetch(dense + (rows[ahead] * width + size - 1))
+            prefetch(gradients + rows[ahead])
+        a, b, c, d = rows[index], rows[index + 1], rows[index + 2], rows[index + 3]
+        values = gradients[a], gradients[b], gradients[c], gradients[d]
+        starts = a * width, b * width, c * width, d * width
+        for byte in range(size):
+            own, column = cells + firsts[byte], dense + byte
+            for place in range(4):
+                own[column[starts[place]]] += values[place]
+    for index in range(whole, count):
+        value, codes = gradients[rows[index]], dense + rows[index] * width
         for byte in range(size):
             cells[firsts[byte] + codes[byte]] += value
 
