@@ -329,8 +329,8 @@ def _estimator_notes(problem: Problem) -> Iterator[Note]:
 
 def default_budget(experiments: Sequence[Experiment]) -> float | None:
     """A time limit for tables so large that even the fewest trials would not end in minutes."""
-    # An estimator's own seconds are a choice of the user's, which no default may cut.
-    unset = [e for e in experiments if e.settings.trials is None and not e.fit_timeouts]
+    # An estimator's own seconds, and the settings to refit, are choices that no default may cut.
+    unset = [e for e in experiments if not (e.settings.trials or e.fit_timeouts or e.refit_plan)]
     large = sum(
         cost_model.affordable_trials(e.record, e.cells) < cost_model.MIN_TRIALS for e in unset
     )

@@ -205,6 +205,14 @@ def test_like_refits_the_chosen_settings_and_weights_with_no_search(tmp_path):
         automl.fit(prices(1), like=old.folder, trials=3)
 
 
+def test_like_gets_no_default_budget_on_a_large_table(run, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("automl.search.cost_model.affordable_trials", lambda *_: 0)
+    monkeypatch.setattr("automl.search.cost_model.LARGE_TABLE_BUDGET", 1e-6)
+    new = automl.fit(NEW, like=run.folder, out=tmp_path, jobs=1)
+    assert {(t.status, t.cut_short_at) for t in new.records.trials} == {("ok", None)}
+    assert "budget" not in capsys.readouterr().err
+
+
 def test_an_estimator_refits_like_another():
     first = automl.AutoClassifier(algorithms=["ridge"], trials=4, folds=3, n_jobs=1).fit(X, Y)
     second = automl.AutoClassifier(like=first, n_jobs=1).fit(X[:700], Y[:700])
