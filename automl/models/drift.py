@@ -75,12 +75,12 @@ class ColumnProfile(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, kind: str, n_levels: int) -> ColumnProfile:
         """Summarise a column as a histogram and a share of missing values."""
-        known = values[~np.isnan(values)]
+        known = np.sort(values[~np.isnan(values)])
         finite, edges = known[np.isfinite(known)], np.empty(0)
         if n_levels and kind != "text":
             edges = np.arange(min(n_levels - 1, _MAX_LEVELS), dtype=np.float64)
         elif kind in ("numeric", "datetime") and len(finite):
-            edges = _rounded(np.sort(finite)[np.round(_QUANTILES * (len(finite) - 1)).astype(int)])
+            edges = _rounded(finite[np.round(_QUANTILES * (len(finite) - 1)).astype(int)])
         missing = round(1 - len(known) / len(values), 4)
         span: list[float] = []
         if kind == "datetime" and len(edges):
@@ -108,9 +108,10 @@ def _rounded(quantiles: np.ndarray) -> np.ndarray:
     return np.unique([value if n is None else round(value, n) for value, n in pairs])
 
 
-def _shares(values: np.ndarray, edges: Sequence[float] | np.ndarray) -> np.ndarray:
-    bins = np.searchsorted(edges, values)
-    return np.bincount(bins, minlength=len(edges) + 1) / max(len(values), 1)
+def _shares(ranked: np.ndarray, edges: Sequence[float] | np.ndarray) -> np.ndarray:
+    """The share of some sorted values in each bin."""
+    ends = np.searchsorted(ranked, edges, "right")
+    return np.diff(ends, prepend=0, append=len(ranked)) / max(len(ranked), 1)
 
 
 @cache
@@ -230,7 +231,7 @@ class DriftMonitor:
                 yield Drift(source, n, abs(missing - old.missing), text)
             if not (len(known) and old.edges):
                 continue
-            changes = _shares(known, old.edges) - old.shares
+            changes = _shares(np.sort(known), old.edges) - old.shares
             sizes = len(known), profile.n_rows * (1 - old.missing)
             if levels := self._schema.columns[n].levels:
                 distance, place = np.abs(changes).sum() / 2, int(np.abs(changes).argmax())

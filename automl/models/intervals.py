@@ -299,7 +299,8 @@ def _cross_fitted_ridge(
     design: np.ndarray, target: np.ndarray, folds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean of the folds' slopes and the out-of-fold fit, at the best penalty or with none."""
-    parts = [(design[:, own], own) for own in (folds == n for n in np.unique(folds))]
+    members = (np.flatnonzero(folds == n) for n in np.unique(folds))
+    parts = [(design.take(own, axis=1), own) for own in members]
     grams = np.array([rows @ rows.T for rows, _ in parts])
     moments = np.array([rows @ target[own] for rows, own in parts])
     grams, moments = grams.sum(axis=0) - grams, moments.sum(axis=0) - moments

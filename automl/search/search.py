@@ -108,6 +108,8 @@ class Search:
             changed: dict[str, list[str]] = defaultdict(list)
             for name in plan.learners:
                 now = plan.fingerprints(name, self.registry)
+                if self.store.artifacts.folder:  # trials in memory do not outlive their code
+                    now |= self.registry.code_fingerprints(plan.base(name), plan.record.metric)
                 earlier = self.store.swap_fingerprints(plan.name, name, now)
                 if differing := [what for what in now if now[what] != earlier.get(what)]:
                     changed[listed(differing)].append(name)

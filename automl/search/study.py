@@ -177,8 +177,8 @@ class SearchPlan:
         """The user's changes to an algorithm's search space, which may be empty."""
         return self.spaces.get(algorithm) or SpaceChanges()
 
-    def fingerprints(self, algorithm: str, registry: Registry) -> Mapping[str, Any]:
-        """All that an algorithm's stored trials depend on, by the name that the user is told."""
+    def fingerprints(self, algorithm: str, registry: Registry) -> dict[str, Any]:
+        """What an algorithm's trials depend on but for code, by the name that the user is told."""
         changes, starts = self.changes(algorithm), repr(self.algorithm(algorithm, registry).starts)
         sees_frame = isinstance(registry.algorithms[self.base(algorithm)], Contestant)
         own = {"the original columns": self.frame_fingerprint, "the threads": self.threads}
@@ -191,7 +191,6 @@ class SearchPlan:
             "the decision rule": dict(self.record.decision_goal),
             "the monotone constraints": dict(self.data.objective.monotone) or None,
             "the search space": digest([changes.entries, changes.replace, starts, HISTORY_LAG]),
-            **registry.code_fingerprints(self.base(algorithm), self.record.metric),
             **({"the base algorithm": self.base(algorithm)} if algorithm in self.bases else {}),
         }
 
