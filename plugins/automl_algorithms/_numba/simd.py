@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.core.typing import templates
 from numba.extending import lower_builtin, models, register_model
 
@@ -322,28 +323,54 @@ def gather(_: Any, pointer: Any, indices: Any) -> Any:
     return Vector(pointer.dtype, LANES)(pointer, indices), emit
 
 
+def _has_feature(context: Any, name: str) -> bool:
+    return f"+{name}" in context.codegen().magic_tuple()[2].split(",")
+
+
+def _compress_eight(builder: Any, words: Any, mask: Any) -> Any:
+    """AVX2 has no instruction to compress, so a table holds the permutation for each mask."""
+    picks = ir.VectorType(ir.IntType(8), 8)
+    orders = [sorted(range(8), key=lambda lane: ~word >> lane & 1) for word in range(256)]
+    table = ir.ArrayType(picks, 256)(list(map(picks, orders)))
+    stored = builder.module.globals.get("automl.permutations") or cgutils.global_constant(
+        builder, "automl.permutations", table
+    )
+    order = builder.load(builder.gep(stored, [_INDEX(0), _mask_word(builder, mask)]))
+    order = builder.zext(order, words.type)
+    return call_llvm(builder, "llvm.x86.avx2.permd", words.type, words, order)
+
+
 @instruction
-def compress(_: Any, vector: Any, mask: Any) -> Any:
-    """The lanes that the mask picks, moved to the front. The others are arbitrary."""
+def store_selected(_: Any, pointer: Any, vector: Any, mask: Any) -> Any:
+    """Write the 32-bit lanes that the mask picks, in order. The rest of the 16 are arbitrary."""
 
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        # As integers: without AVX-512, LLVM aborts on a vector of floats.
-        kind = ir.VectorType(ir.IntType(vector.dtype.bitwidth), vector.count)
-        bits = builder.bitcast(args[0], kind)
-        name = f"llvm.experimental.vector.compress.{_suffix(bits)}"
-        packed = call_llvm(builder, name, kind, bits, args[1], kind(None))
-        return builder.bitcast(packed, args[0].type)
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        lanes, written = builder.bitcast(args[1], ir.VectorType(_INDEX, LANES)), ir.IntType(64)(0)
+        step = (
+            LANES if _has_feature(context, "avx512f") else 8 if _has_feature(context, "avx2") else 1
+        )
+        for first in range(0, LANES, step):
+            words, picked = (
+                _shuffle(builder, each, each, range(first, first + step))
+                for each in (lanes, args[2])
+            )
+            if step == LANES:
+                name = f"llvm.experimental.vector.compress.{_suffix(words)}"
+                words = call_llvm(builder, name, words.type, words, picked, words.type(None))
+            elif step == 8:
+                words = _compress_eight(builder, words, picked)
+            builder.store(words, access(context, builder, args[0], written, words.type), align=1)
+            written = builder.add(written, builder.ctpop(_mask_word(builder, picked)))
 
-    return vector(vector, mask), emit
+    return (types.void(pointer, vector, mask), emit) if pointer.dtype == vector.dtype else None
 
 
 @instruction
 def has_avx512(_: Any) -> Any:
-    """Whether the CPU that is compiled for has 32 vector registers and a `compress` instruction."""
+    """Whether the CPU that is compiled for has 32 vector registers of 512 bits."""
 
     def emit(context: Any, *_: Any) -> Any:
-        features = context.codegen().magic_tuple()[2].split(",")
-        return context.get_constant(types.boolean, "+avx512f" in features)
+        return context.get_constant(types.boolean, _has_feature(context, "avx512f"))
 
     return types.boolean(), emit
 

@@ -7,14 +7,13 @@ from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
     IntVector,
-    compress,
     convert,
     count_true,
     gather,
-    has_avx512,
     load,
     look_up,
-    store,
+    positions,
+    store_selected,
 )
 from automl_algorithms._numba.structs import Bytes, Int32s
 from automl_algorithms.trees.forest import IN_SET, goes_right
@@ -50,12 +49,15 @@ def partition(
     count : int
     scratch : int32 pointer of length `count`
     """
-    n_right, in_vectors = 0, count - count % LANES if has_avx512() else 0
+    n_right, in_vectors = 0, count - count % LANES
     for index in range(0, in_vectors, LANES):
         batch = load(rows + index, LANES)
-        sides = _sides(test, members, convert(gather(column, rows + index), np.int32))
-        store(rows + (index - n_right), compress(batch, sides < 1))
-        store(scratch + n_right, compress(batch, sides > 0))
+        # The rows of a root are consecutive, and need no gathering.
+        is_run = count_true(batch - positions() == rows[index]) == LANES
+        bins = load(column + rows[index], LANES) if is_run else gather(column, rows + index)
+        sides = _sides(test, members, convert(bins, np.int32))
+        store_selected(rows + (index - n_right), batch, sides < 1)
+        store_selected(scratch + n_right, batch, sides > 0)
         n_right += count_true(sides > 0)
     for index in range(in_vectors, count):
         row = rows[index]

@@ -111,10 +111,12 @@ def test_more_levels_than_a_byte_holds_keep_a_bin_each():
 
 @pytest.mark.parametrize("test", [0, 100, MISSING_RIGHT + 100, IN_SET])
 @pytest.mark.parametrize("count", [0, 5, 16, 1001])
-def test_partition_is_stable(test, count):
+@pytest.mark.parametrize("is_root", [False, True])
+def test_partition_is_stable(test, count, is_root):
     rng = np.random.default_rng(count)
     column, members = rng.integers(0, 256, 4000, np.uint8), rng.integers(0, 256, 32, np.uint8)
-    rows, bins = rng.permutation(4000)[:count].astype(np.int32), np.arange(256)
+    order = np.arange(7, 4000) if is_root else rng.permutation(4000)
+    rows, bins = order[:count].astype(np.int32), np.arange(256)
     if test == IN_SET:
         sides = np.unpackbits(members, bitorder="little").astype(bool)
     else:

@@ -26,7 +26,7 @@ UNDER_1000_ROWS = [
 pytestmark = pytest.mark.filterwarnings("ignore")
 
 speeds = cases.geometric_means(
-    speedup=(4, inf),
+    speedup=(6, inf),
     error_to_fastest=(0, 1.01),
     error_to_xgboost=(0, 1.01),
     bulk=(2, inf),
@@ -109,7 +109,7 @@ def test_speed(benchmark, request, speeds, name, threads):
         bulk=prediction_speedup(case, case.test, model, predictors),
         one_row=prediction_speedup(case, case.test[:1], model, predictors),
     )
-    assert seconds[fastest] >= 2 * own_seconds
+    assert seconds[fastest] >= 3.5 * own_seconds
 
 
 @pytest.mark.parametrize("name", UNDER_1000_ROWS)

@@ -35,7 +35,7 @@ SPARSE_PADDING = 2
 _SAMPLED_ROWS = 256
 #: What a listed cell and a row's list cost, against 1 for a dense cell.
 _COST_OF_LISTED_CELL = 4.0
-_COST_OF_LIST = 12.0
+_COST_OF_LIST = 10.0
 #: Joint cells are separated again in every node, which only many rows repay.
 _MIN_ROWS_PER_JOINT_CELL = 48
 

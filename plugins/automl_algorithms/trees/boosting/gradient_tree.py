@@ -10,14 +10,13 @@ from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
     FloatVector,
-    compress,
     count_true,
     full,
-    has_avx512,
     load,
     multiply_add,
     positions,
     store,
+    store_selected,
     total,
     where,
 )
@@ -162,16 +161,10 @@ def _split_derivatives(job: TreeJob, row: int) -> tuple[FloatVector, FloatVector
 @inline
 def _list_sampled(cells: Int64s, row: int, rows: Int32s) -> int:
     """List those of 16 rows whose cells are not 0, and count them."""
-    if has_avx512():
-        gradients, hessians = unpack(cells + row)
-        is_sampled = ((gradients | hessians) < 0) | ((gradients | hessians) > 0)
-        store(rows, compress(positions() + row, is_sampled))
-        return count_true(is_sampled)
-    count = 0
-    for candidate in range(row, row + LANES):
-        rows[count] = candidate
-        count += cells[candidate] != 0
-    return count
+    gradients, hessians = unpack(cells + row)
+    is_sampled = ((gradients | hessians) < 0) | ((gradients | hessians) > 0)
+    store_selected(rows, positions() + row, is_sampled)
+    return count_true(is_sampled)
 
 
 @routine

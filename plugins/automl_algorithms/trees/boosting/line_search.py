@@ -6,14 +6,13 @@ from automl_algorithms._numba.maths import random_below
 from automl_algorithms._numba.routines import inline, routine
 from automl_algorithms._numba.simd import (
     LANES,
-    compress,
     count_true,
     full,
     largest,
     load,
     minimum,
     positions,
-    store,
+    store_selected,
     total,
     where,
 )
@@ -47,8 +46,8 @@ def _keep_side(values: Floats, weights: Int32s, count: int, pivot: float, side: 
     for first in range(0, count, LANES):
         value, weight = load(values + first, LANES), load(weights + first, LANES)
         is_kept = (value * side > pivot * side) & (positions() < count - first)
-        store(values + kept, compress(value, is_kept))
-        store(weights + kept, compress(weight, is_kept))
+        store_selected(values + kept, value, is_kept)
+        store_selected(weights + kept, weight, is_kept)
         kept += count_true(is_kept)
     return kept
 
