@@ -79,6 +79,16 @@ def test_a_rows_bins_do_not_depend_on_its_own_target():
         assert low < np.corrcoef(bins.columns[-1, : len(values)], values)[0, 1] < high
 
 
+@pytest.mark.parametrize(("n_classes", "crossed"), [(4, {0, 1, 2}), (5, {0, 1})])
+def test_with_many_classes_only_categories_are_crossed(n_classes, crossed):
+    rng = np.random.default_rng(0)
+    table = as_table(rng.integers(6, size=(500, 3)), {0: 6, 1: 6})
+    fold = as_fold(table, rng.integers(n_classes, size=500))
+    wanted = Wanted(n_crosses=40, n_subsets=8, min_agreement=None)
+    plan = with_generated(fold, FeaturePlan.of(table, 8), wanted, automl.FitContext())
+    assert {c for key in plan.keys for c in plan.derived.inputs_of(Formula(key))} == crossed
+
+
 def test_agreement_is_a_standard_score():
     rng = np.random.default_rng(0)
     keys = rng.integers(300, size=1000)

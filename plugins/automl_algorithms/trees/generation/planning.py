@@ -35,6 +35,8 @@ _MAX_GENERATED_BINS, _MAX_TABLE_ENTRIES = 1 << 25, 1 << 22
 #: A column that the quick fit ignored is drawn as if it had this share of the mean gain.
 _MIN_USEFULNESS = 0.1
 _FEW_LEVELS = 32
+#: With more classes, the noise in a key's statistics outweighs what they add to splits on numbers.
+_MAX_CLASSES_FOR_NUMBER_KEYS = 4
 _COLUMNS_FIT = 30, BoosterParams(0.25, max_depth=5, reg_lambda=10.0, colsample_bytree=0.8)
 _NUMBERS_FIT = 40, BoosterParams(0.15, max_depth=4, reg_lambda=10.0, colsample_bytree=0.3)
 _RESIDUALS_FIT = 50, BoosterParams(0.25, max_depth=4, reg_lambda=10.0)
@@ -141,11 +143,16 @@ class _Planner:
         inputs = self.candidates.derived.inputs_of(Formula(key))
         return [len(self._train.table.columns[column].levels) for column in inputs]
 
+    def _of_categories(self, keys: list[int]) -> list[int]:
+        return [key for key in keys if all(self.n_levels(key))]
+
     def keys(self, numbers: list[Formula]) -> list[int]:
         """Keep the candidates whose levels agree most on the residuals of a quick fit."""
         wanted, derived = self._wanted, self.candidates.derived
         crosses = self.candidates.crosses(self._n_candidates(wanted.n_crosses))
         subsets = self.candidates.subsets(self._n_candidates(wanted.n_subsets))
+        if self._train.n_classes > _MAX_CLASSES_FOR_NUMBER_KEYS:
+            crosses, subsets = self._of_categories(crosses), self._of_categories(subsets)
         if wanted.min_agreement is not None and (crosses or subsets):
             sample = self._sample
             if len(sample.target) < len(self._train.target):
@@ -172,8 +179,7 @@ class _Planner:
         numbers = self.numbers()
         keys = self.keys(numbers)
         # The count of a level that has numbers in it mostly helps trees to single out rows.
-        counted = [key for key in keys if all(self.n_levels(key))]
-        return _extended(plan, self.candidates.derived, numbers, keys, counted)
+        return _extended(plan, self.candidates.derived, numbers, keys, self._of_categories(keys))
 
 
 def with_generated(
