@@ -35,6 +35,8 @@ except ImportError:
 
 _CONNECT_SECONDS, _CLOSE_SECONDS = 10, 1
 _SECONDS_BETWEEN_POLLS, _SECONDS_BETWEEN_CHECKS = 0.5, 0.25
+#: Each slot waits in a thread. If thousands of them woke often, they would starve the coordinator.
+_MAX_CHECKS_PER_SECOND = 400
 #: How long after its deadline a job's answer may still arrive.
 _GRACE_SECONDS = 1.0
 #: A scheduler that is silent for this long is taken to be lost.
@@ -86,6 +88,7 @@ class ClusterExecutor(Executor):
         self._tables_lock = threading.Lock()
         self._remotes: dict[str, _RemoteWorker] = defaultdict(_RemoteWorker)
         self._places: list[tuple[str, int]] = []
+        self._addresses: Collection[str] = ()
         self.slots, self._closed = 1, False
         self._silent_seconds, self._has_answered = 0.0, threading.Event()
         self._polling = self._start(self._poll_workers())
@@ -138,6 +141,7 @@ class ClusterExecutor(Executor):
                 threads = asking.result()
                 present = [(address, i) for address, n in threads.items() for i in range(n)]
                 kept = [place for place in self._places if place[0] in threads]
+                self._addresses = threads.keys()
                 self._places = list(dict.fromkeys(kept + present))
                 self.slots = max(1, len(self._places))
                 self._silent_seconds = 0.0
@@ -234,6 +238,10 @@ class ClusterExecutor(Executor):
             self._check(math.inf)
             raise
 
+    def _seconds_to_check(self, deadline: float) -> float:
+        seconds = min(self.slots / _MAX_CHECKS_PER_SECOND, deadline - time.monotonic())
+        return max(seconds, _SECONDS_BETWEEN_CHECKS)
+
     def _wait(self, future: Any, address: str, deadline: float, may_overrun: bool = False) -> Any:
         """Dask would keep a pinned task waiting for a lost worker for ever."""
 
@@ -242,10 +250,10 @@ class ClusterExecutor(Executor):
 
         fetching = self._start(fetch())
         try:
-            while not concurrent.futures.wait([fetching], _SECONDS_BETWEEN_CHECKS).done:
+            while not concurrent.futures.wait([fetching], self._seconds_to_check(deadline)).done:
                 is_patient = may_overrun and not self._is_suspect
                 self._check(math.inf if is_patient else deadline + _GRACE_SECONDS)
-                if fetching.cancelled() or all(address != there for there, _ in self._places):
+                if fetching.cancelled() or address not in self._addresses:
                     raise _WorkerLostError
             return fetching.result()
         except (_WorkerLostError, _OutOfTimeError, InputError):

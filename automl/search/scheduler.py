@@ -90,6 +90,8 @@ class Scheduler:
         #: The running trials whose folds are separate jobs, oldest first.
         self._divided: dict[RunningTrial, _Queue] = {}
         self._n_jobs = 0
+        #: At least this many trials can start. Counting them for each job would slow a cluster.
+        self._min_startable = 0
         for first, *_ in self._siblings.values():
             self._drop_if_failing(first)
 
@@ -139,6 +141,7 @@ class Scheduler:
             is_early=number > len(study.trials),
         )
         queue.started[number] = trial
+        self._min_startable -= 1
         queue.running[number] = queue.expected
         if setting and (entry := setting.portfolio_entry) is not None:
             queue.running[number] = dict(queue.entries())[entry]
@@ -150,9 +153,12 @@ class Scheduler:
 
     def _lacks_whole_trials(self) -> bool:
         """Whether the idle slots would use up all trials that can start."""
-        idle = self._executor.slots - self._n_jobs
-        numbers = (n for group in self._groups for queue in group for n in queue.startable())
-        return self._executor.slots > 1 and len(list(islice(numbers, idle + 1))) <= idle
+        slots = self._executor.slots
+        idle = slots - self._n_jobs
+        if self._min_startable <= idle:
+            numbers = (n for group in self._groups for queue in group for n in queue.startable())
+            self._min_startable = len(list(islice(numbers, 2 * idle)))
+        return slots > 1 and self._min_startable <= idle
 
     def _plan_trial(self, slot: int) -> tuple[_Queue, Assignment] | None:
         if self._deadline == math.inf:
@@ -240,6 +246,7 @@ class Scheduler:
             self._conclude(queue, first, study.pruned(first.outcome))
         if not study.is_open:
             queue.started.clear()
+            self._min_startable = 0
         unfinished = (n for n, other in queue.started.items() if other.outcome is None)
         queue.running = {number: queue.running[number] for number in unfinished}
 
