@@ -83,6 +83,7 @@ def test_memory_is_flat(benchmark, folder):
     small = score(folder, "xgb_style", long_file(folder, 1_000_000))
     large = benchmark.pedantic(score, (folder, "xgb_style", long_file(folder, 10_000_000)))
     benchmark.extra_info.update(megabytes_at_a_tenth=small, megabytes=large)
+    print(benchmark.extra_info)
     with open(folder / "out.csv", "rb") as file:
         assert sum(1 for _ in file) == 10_000_001
     for name in ("long.csv", "out.csv"):
