@@ -34,6 +34,9 @@ PORTFOLIO_ROWS = 30_000
 _MIN_EFFORT, _MAX_EFFORT = 1.8, 4.0
 #: A study explores for at least this much of its share before it refines.
 _EXPLORING_SHARE = 0.4
+#: Every study gets this much of its share before any gets more. Otherwise the overruns of the
+#: first tables would add up, and leave the last ones no time.
+_FIRST_PASS_SHARE = 0.7
 
 #: For a trial that runs although the budget is spent, because there is no model yet.
 FALLBACK_LIMITS = TimeLimits(allowance=0.1, give_up_after=1.0, kill_after=5.0, allows_partial=True)
@@ -199,6 +202,11 @@ class Shares:
     def fits_in_share(self, clock: StudyClock) -> bool:
         """Whether the next trial fits the time left, and half of it fits the study's share."""
         return self.fits_in_time(clock) and self.needed(clock) / 2 <= self._unspent(clock)
+
+    def fits_in_first_pass(self, clock: StudyClock) -> bool:
+        """Whether the whole of the next trial fits the first part of the study's share."""
+        limit = _FIRST_PASS_SHARE * self._seconds_per_priority
+        return self.usage(clock) <= limit and self.fits_in_time(clock)
 
     def next_trial(self, clock: StudyClock) -> Assignment:
         """The default setting may use a whole share. A later trial leaves time for another."""

@@ -166,9 +166,10 @@ class Scheduler:
             queue = self._choose(slot, filters, _longest_first)
             return (queue, Assignment()) if queue else None
         shares = Shares(list(self._queues.values()), self._executor.slots, self._deadline)
-        # Every study's default setting first, then the shares, then whatever still fits.
+        # Every study's default setting first, then the shares in two passes, then whatever fits.
         filters = [
             lambda q: q.is_idle and not q.study.trials and shares.fits_in_share(q),
+            lambda q: q.is_idle and shares.fits_in_first_pass(q),
             lambda q: q.is_idle and shares.fits_in_share(q),
             lambda q: q.can_start and shares.fits_in_share(q),
             lambda q: (

@@ -64,11 +64,11 @@ class Simulation:
 
 @pytest.fixture
 def simulate(monkeypatch):
-    def run(costs, budget, errors=None):
+    def run(costs, budget, errors=None, repeats=1):
         simulation = Simulation({"baseline": 0.001, **costs}, errors or {})
         registry = load_registry(read_plugin_files([PLUGIN]))
         problem = load_problem(line_table(), TableOptions(target="y"))
-        settings = Settings(list(costs), time_budget=budget, outer_folds=3, repeats=1)
+        settings = Settings(list(costs), time_budget=budget, outer_folds=3, repeats=repeats)
         experiment = make_experiment(
             "t", problem, settings, RunMode.RUN if errors is None else RunMode.FIT, registry
         )
@@ -87,6 +87,12 @@ def test_algorithms_get_equal_shares_and_the_budget_is_used(simulate):
     assert 29 < simulation.now <= 30
     for name in ("line", "other_line", "chatty"):
         assert simulation.spent[name] == pytest.approx(20, rel=0.1)
+
+
+def test_the_overruns_of_many_splits_do_not_leave_the_last_ones_untuned(simulate):
+    # A share has room for 5.6 trials, which the first splits round up to 6.
+    _, search = simulate({"line": 1.0, "other_line": 1.0}, budget=174, repeats=10)
+    assert min(len(study.trials) for study in search.studies if study.name != "baseline") >= 3
 
 
 def test_what_a_quick_algorithm_cannot_use_passes_to_the_others(simulate):

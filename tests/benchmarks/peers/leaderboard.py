@@ -47,7 +47,7 @@ def ranking(results):
     first_trials = [trial for trial in results.records.trials if trial.number == 0]
     cut = {(t.algorithm, t.dataset) for t in first_trials if t.cut_short_at is not None}
     cut_tables = Counter(algorithm for algorithm, _ in cut)
-    headings = ["Algorithm", "Elo", "95% interval", "Mean rank", "Best or tied", "Fit"]
+    headings = ["Algorithm", "Elo", "95% interval", "Mean rank", "Unbeaten", "Fit"]
     return [
         {heading: cell.text for heading, cell in row.items()}
         | {"Trials a split": f"{trials[row['Algorithm'].text]:.0f}"}
@@ -61,7 +61,7 @@ def scores(results):
     for table, board in results.leaderboard.groupby("dataset", sort=False):
         cells = dict.fromkeys(OURS + PEERS, "")
         for place, row in enumerate(board.itertuples()):
-            text = f"{row.score:.4g}" if row.status == "ok" else row.status
+            text = f"{float(f'{row.score:.4g}'):g}" if row.status == "ok" else row.status
             if row.algorithm in cells:
                 cells[row.algorithm] = text if place else f"**{text}**"
         rows.append({"Table": table, "Metric": board["metric"].iloc[0], **cells})
