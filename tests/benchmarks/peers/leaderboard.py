@@ -47,7 +47,7 @@ def ranking(results):
     first_trials = [trial for trial in results.records.trials if trial.number == 0]
     cut = {(t.algorithm, t.dataset) for t in first_trials if t.cut_short_at is not None}
     cut_tables = Counter(algorithm for algorithm, _ in cut)
-    headings = ["Algorithm", "Elo", "95% interval", "Mean rank", "Unbeaten", "Fit"]
+    headings = ["Algorithm", "Elo", "95% interval", "Mean rank", "Best on", "Fit"]
     return [
         {heading: cell.text for heading, cell in row.items()}
         | {"Trials a split": f"{trials[row['Algorithm'].text]:.0f}"}
