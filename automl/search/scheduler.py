@@ -153,12 +153,13 @@ class Scheduler:
 
     def _lacks_whole_trials(self) -> bool:
         """Whether the idle slots would use up all trials that can start."""
-        slots = self._executor.slots
-        idle = slots - self._n_jobs
+        if (slots := self._executor.slots) == 1:
+            return False
+        idle = max(1, slots - self._n_jobs)  # a cluster can shrink below its running jobs
         if self._min_startable <= idle:
             numbers = (n for group in self._groups for queue in group for n in queue.startable())
             self._min_startable = len(list(islice(numbers, 2 * idle)))
-        return slots > 1 and self._min_startable <= idle
+        return self._min_startable <= idle
 
     def _plan_trial(self, slot: int) -> tuple[_Queue, Assignment] | None:
         if self._deadline == math.inf:

@@ -76,3 +76,14 @@ def test_any_number_of_workers_gives_the_same_records(slots, seed, fails):
     assert {"ok", "pruned"} <= {trial.status for trial in alone.trials}
     assert any(isinstance(job, FoldJob) for job in executor.jobs)
     assert executor.max_trials_at_once > 1
+
+
+def test_a_search_goes_on_when_more_jobs_run_than_a_shrunken_cluster_has_slots(monkeypatch):
+    alone, _ = search(1)
+
+    def drive_after_losing_workers(self, next_submission, tick, drive=Shuffler.drive):
+        self.slots = 2
+        drive(SimpleNamespace(**vars(self) | {"slots": 8}), next_submission, tick)
+
+    monkeypatch.setattr(Shuffler, "drive", drive_after_losing_workers)
+    assert scores(search(8)[0]) == scores(alone)
