@@ -128,7 +128,7 @@ class ChangeDetector:
             else:
                 noise = _cost_variance(log_costs(old[column], min_change), case.n_splits)
             evidence = (
-                ratio_evidence(*values, float(np.median(drifts)) * is_time),
+                ratio_evidence(*values, drifts * is_time),
                 total_evidence(*values, noise.at_least(_MIN_COST_DEVIATION), drifts * is_time),
             )
             unit = "ms" if is_time else "MB"

@@ -73,14 +73,19 @@ def mean_rise(before: np.ndarray, after: np.ndarray, noise: BaselineVariance) ->
 
 
 def large_rise_p_values(
-    before: np.ndarray, after: np.ndarray, noise: BaselineVariance
+    before: np.ndarray, after: np.ndarray, noise: BaselineVariance, shared_error: float = 0.0
 ) -> list[float]:
-    """For a large rise in the mean, and for one in any single measurement."""
+    """For a large rise in the mean, and for one in any single measurement.
+
+    `shared_error` is a standard error that is common to all new measurements.
+    """
     mean = mean_rise(before, after, noise.widened(_WIDENING_FOR_MEAN))
+    mean = replace(mean, standard_error=math.hypot(mean.standard_error, shared_error))
     wide = noise.widened(_WIDENING_FOR_WORST)
     # A long tail shows in the baseline's own worst measurement before it shows in the variance.
     variances = np.maximum(wide.variances, (before - np.median(before, axis=0)).max() ** 2)
-    rises = (after - before.mean(axis=0)) / np.sqrt(variances * (1 + 1 / len(before)))
+    variances = variances * (1 + 1 / len(before)) + shared_error**2
+    rises = (after - before.mean(axis=0)) / np.sqrt(variances)
     worst = Estimate(float(rises.max()), 1.0, wide.degrees_of_freedom)
     return [mean.p_value(), worst.p_value() * after.size]
 
@@ -206,16 +211,17 @@ def ratio_evidence(
     before: np.ndarray,
     after: np.ndarray,
     min_change: float,
-    drift: float = 0.0,
+    drift: float | np.ndarray = 0.0,
     noise: float = _TIMING_NOISE,
 ) -> Evidence:
     """For paired times or sizes. `drift` is the logarithm of how much slower the machine was.
 
     Drift can shrink a change but never enlarge it, as not all work follows the machine's speed.
+    It may be given for each pair.
     """
     raw, parts = _trimmed_mean(np.log(after / before))
-    parts.append(Spread(noise**2 + (_DRIFT_UNCERTAINTY * drift) ** 2, _LARGE_DEGREES_OF_FREEDOM))
-    estimate = combined(sorted([0.0, raw, raw - drift])[1], parts)
+    parts.append(Spread(noise**2 + _drift_error(drift) ** 2, _LARGE_DEGREES_OF_FREEDOM))
+    estimate = combined(sorted([0.0, raw, raw - float(np.median(drift))])[1], parts)
     typical = math.exp(np.log(before).mean())
     values = typical, typical * math.exp(raw), estimate, p_value_of(estimate)
     return Evidence(*values, True, min_change / typical)
@@ -234,12 +240,22 @@ def total_evidence(
     """
     adjusted = np.maximum(after / np.exp(np.maximum(drift, 0)), np.minimum(before, after))
     old, new = log_costs(before, min_change)[None], log_costs(adjusted, min_change)[None]
-    rise = mean_rise(old, new, noise)
-    rise = replace(rise, standard_error=math.hypot(rise.standard_error, _TIMING_NOISE))
-    p_value = combined_p_value([rise.p_value(), *large_rise_p_values(old, new, noise)])
+    rise, error = mean_rise(old, new, noise), _drift_error(drift)
+    rise = replace(rise, standard_error=math.hypot(rise.standard_error, _TIMING_NOISE, error))
+    p_value = combined_p_value([rise.p_value(), *large_rise_p_values(old, new, noise, error)])
     estimate = replace(rise, mean=math.log(adjusted.mean() / (typical := float(before.mean()))))
     values = typical, float(after.mean()), estimate, p_value
     return Evidence(*values, True, min_change / typical, "mean of all fits")
+
+
+def _drift_error(drift: float | np.ndarray) -> float:
+    """The standard error of a drift's logarithm, which repeats do not average out.
+
+    Where the machine's speed keeps changing, a fit can meet a slow spell that the reference work
+    missed. That spread counts only up to the mean slowdown, so one outlier hides no regression.
+    """
+    spread = min(float(np.std(drift)), float(np.maximum(drift, 0).mean()))
+    return math.hypot(_DRIFT_UNCERTAINTY * float(np.median(drift)), spread)
 
 
 def log_costs(costs: np.ndarray, min_change: float) -> np.ndarray:

@@ -119,3 +119,27 @@ def test_a_slow_machine_is_no_regression():
     before, after = np.full((2, 10, 4), 100.0)
     after[:3, [0, 1, 3]] *= 3
     assert worse_costs(before, after) == []
+
+
+def test_work_that_slows_more_than_the_calibration_is_no_regression():
+    before, after = np.full((2, 10, 4), 100.0)
+    after[:, [0, 1, 3]] *= [3.3, 2, 2.5]
+    assert worse_costs(before, after, same_models=True) == []
+    after[:, 0] *= 2
+    assert worse_costs(before, after, same_models=True) == ["fit"]
+
+
+def test_a_slow_spell_that_the_calibration_mostly_missed_is_no_regression():
+    before, after = np.full((2, 10, 4), 100.0)
+    after[:, 1] *= 3
+    after[:, 3] *= [1.4] * 6 + [3] * 4
+    assert worse_costs(before, after, same_models=True) == []
+    after[:, 1] *= 3
+    assert worse_costs(before, after, same_models=True) == ["predict"]
+
+
+def test_one_slow_calibration_hides_no_regression():
+    before, after = np.full((2, 10, 4), 100.0)
+    after[:, 0] *= 1.25
+    after[4, 3] *= 1.6
+    assert worse_costs(before, after, same_models=True) == ["fit"]
