@@ -238,7 +238,8 @@ def total_evidence(
 
     `noise` is the variance of `log_costs`, and `drift` may be given for each pair.
     """
-    adjusted = np.maximum(after / np.exp(np.maximum(drift, 0)), np.minimum(before, after))
+    drift = np.maximum(drift, 0)
+    adjusted = np.maximum(after / np.exp(drift), np.minimum(before, after))
     old, new = log_costs(before, min_change)[None], log_costs(adjusted, min_change)[None]
     rise, error = mean_rise(old, new, noise), _drift_error(drift)
     rise = replace(rise, standard_error=math.hypot(rise.standard_error, _TIMING_NOISE, error))

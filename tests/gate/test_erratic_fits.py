@@ -143,3 +143,9 @@ def test_one_slow_calibration_hides_no_regression():
     after[:, 0] *= 1.25
     after[4, 3] *= 1.6
     assert worse_costs(before, after, same_models=True) == ["fit"]
+
+
+def test_a_faster_machine_hides_no_slowdown_that_shows_in_the_times():
+    before, after = np.full((2, 10, 4), 100.0)
+    after[:, [0, 3]] *= [1.25, 0.5]
+    assert worse_costs(before, after, same_models=True) == ["fit"]
