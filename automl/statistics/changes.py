@@ -65,22 +65,23 @@ class BaselineVariance(NamedTuple):
         return BaselineVariance(np.maximum(variances, _MIN_WIDE_DEVIATION**2), freedom)
 
 
-def mean_rise(before: np.ndarray, after: np.ndarray, noise: BaselineVariance) -> Estimate:
-    """The mean log ratio. Both sides are logarithms, as (repeats, columns)."""
+def mean_rise(
+    before: np.ndarray, after: np.ndarray, noise: BaselineVariance, shared_error: float = 0.0
+) -> Estimate:
+    """The mean log ratio. Both sides are logarithms, as (repeats, columns).
+
+    `shared_error` is a standard error that is common to all new measurements.
+    """
     variance = noise.variances.mean() * (1 / before.size + 1 / after.size)
     rise = float(after.mean() - before.mean())
-    return Estimate(rise, math.sqrt(variance), noise.degrees_of_freedom)
+    return Estimate(rise, math.sqrt(variance + shared_error**2), noise.degrees_of_freedom)
 
 
 def large_rise_p_values(
     before: np.ndarray, after: np.ndarray, noise: BaselineVariance, shared_error: float = 0.0
 ) -> list[float]:
-    """For a large rise in the mean, and for one in any single measurement.
-
-    `shared_error` is a standard error that is common to all new measurements.
-    """
-    mean = mean_rise(before, after, noise.widened(_WIDENING_FOR_MEAN))
-    mean = replace(mean, standard_error=math.hypot(mean.standard_error, shared_error))
+    """For a large rise in the mean, and for one in any single measurement."""
+    mean = mean_rise(before, after, noise.widened(_WIDENING_FOR_MEAN), shared_error)
     wide = noise.widened(_WIDENING_FOR_WORST)
     # A long tail shows in the baseline's own worst measurement before it shows in the variance.
     variances = np.maximum(wide.variances, (before - np.median(before, axis=0)).max() ** 2)
@@ -241,8 +242,8 @@ def total_evidence(
     drift = np.maximum(drift, 0)
     adjusted = np.maximum(after / np.exp(drift), np.minimum(before, after))
     old, new = log_costs(before, min_change)[None], log_costs(adjusted, min_change)[None]
-    rise, error = mean_rise(old, new, noise), _drift_error(drift)
-    rise = replace(rise, standard_error=math.hypot(rise.standard_error, _TIMING_NOISE, error))
+    error = _drift_error(drift)
+    rise = mean_rise(old, new, noise, math.hypot(_TIMING_NOISE, error))
     p_value = combined_p_value([rise.p_value(), *large_rise_p_values(old, new, noise, error)])
     estimate = replace(rise, mean=math.log(adjusted.mean() / (typical := float(before.mean()))))
     values = typical, float(after.mean()), estimate, p_value
